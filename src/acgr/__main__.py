@@ -1,0 +1,5 @@
+import sys
+
+from acgr.cli import main
+
+sys.exit(main())

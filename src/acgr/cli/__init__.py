@@ -1,0 +1,42 @@
+"""The `acgr` command. Each subcommand is a module here with `main(parser, argv)`, imported only when it is run."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from acgr.errors import AcgrError
+
+COMMANDS = {
+    "demo": "stream a simulated scene through the bundled weights and write a video",
+    "info": "describe a recording or a data set",
+    "label": "label a recording's frames with a pretrained image detector",
+    "simulate": "make recordings from a video or from procedural street scenes",
+    "convert": "write a recording in the native HDF5 format",
+    "train": "train a model",
+    "eval": "score weights on labelled data",
+    "predict": "stream a recording through a model and write what it finds",
+    "bench": "time the stream against dense recomputation",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="acgr", description="Detection and depth from frames and events.")
+    parser.add_argument("--version", action="version", version=version("acgr"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"acgr: warning: {message}", file=sys.stderr)
+            import_module(f"acgr.cli.{command}").main(parsers[command], arguments[1:])
+    except (AcgrError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        print(f"acgr: error: {named or error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,17 @@
+"""Errors that the user can act on. The command line prints them as one line, without a traceback."""
+
+
+class AcgrError(Exception):
+    """Base of every error that acgr raises on purpose."""
+
+
+class InputError(AcgrError, ValueError):
+    """A file, array or option is wrong. The message names it and the cause."""
+
+
+class StreamError(AcgrError, ValueError):
+    """A stream cannot serve this call exactly. The call changed nothing, and the stream stays usable."""
+
+
+class InputWarning(UserWarning):
+    """The input was read, but not all of it was as it should be (a recording cut short, say)."""

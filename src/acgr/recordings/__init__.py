@@ -1,0 +1,9 @@
+"""Reading and writing recordings and their labels. Nothing here imports PyTorch."""
+
+from acgr.recordings.alignment import Alignment
+from acgr.recordings.base import DepthMaps, Recording
+from acgr.recordings.events import EVENT_DTYPE
+from acgr.recordings.labels import Boxes, Labels
+from acgr.recordings.memory import ArrayRecording
+
+__all__ = ["EVENT_DTYPE", "Alignment", "ArrayRecording", "Boxes", "DepthMaps", "Labels", "Recording"]

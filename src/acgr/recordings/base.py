@@ -1,0 +1,57 @@
+"""What every recording offers, whatever its format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from acgr.recordings.labels import Labels
+
+
+@dataclass(frozen=True)
+class DepthMaps:
+    """True depth on the sensor's pixels: `read(i)` is float32 (H, W) metres at `times[i]`, NaN where unknown."""
+
+    times: np.ndarray
+    read: Callable[[int], np.ndarray]
+
+
+class Recording(ABC):
+    """Events and frames on one clock (int64 microseconds) and one pixel grid, read by time range.
+
+    A recording can be pickled and used after a fork: it reopens its files as needed.
+    """
+
+    name: str
+    width: int
+    height: int
+    frame_times: np.ndarray
+    """Strictly increasing int64 times, one per frame."""
+    labels: Labels | None = None
+    depth: DepthMaps | None = None
+    condition: str = ""
+    """The scenario that scores are grouped by, such as `low_light`; empty when unknown."""
+
+    @property
+    @abstractmethod
+    def event_span(self) -> tuple[int, int] | None:
+        """The times of the first and the last event, or None without events."""
+
+    @abstractmethod
+    def events(self, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        """The events in [start, stop), in time order, as a structured array with fields t, x, y and p."""
+
+    @abstractmethod
+    def frame(self, index: int) -> np.ndarray:
+        """A frame on the event sensor's pixels: uint8, (H, W, 3) RGB or (H, W) grey."""
+
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """The times of the first and the last event or frame, or None when there is neither."""
+        times = [*(self.event_span or ()), *self.frame_times[:1], *self.frame_times[-1:]]
+        return (int(min(times)), int(max(times))) if times else None
+
+    def frame_before(self, t: int) -> int:
+        """The index of the newest frame at or before `t`, or -1."""
+        return int(np.searchsorted(self.frame_times, t, side="right")) - 1

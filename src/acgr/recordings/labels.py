@@ -1,0 +1,70 @@
+"""Boxes over time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+BOX_DTYPE = np.dtype([("t", np.int64), ("box", np.float32, 4), ("label", np.int64), ("track", np.int64)])
+NO_TRACK = -1
+# Objects do not move in straight lines for longer than this, so labels further apart are not interpolated.
+MAX_INTERPOLATION_GAP = 250_000
+
+
+class Boxes(NamedTuple):
+    """The objects at one instant."""
+
+    boxes: np.ndarray
+    """float32 (n, 4): x1, y1, x2, y2 in sensor pixels."""
+    labels: np.ndarray
+    tracks: np.ndarray
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: tuple[str, ...]
+    times: np.ndarray
+    """Every labelled instant, increasing. An instant without rows is known to be empty."""
+    rows: np.ndarray
+    """`BOX_DTYPE`, in time order. `label` indexes `classes`; `track` is `NO_TRACK` where identity is unknown."""
+    origin: str = ""
+    """Where the labels come from, such as `model-labelled by facebook/detr-resnet-50`."""
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.append(np.searchsorted(self.rows["t"], self.times), len(self.rows))
+
+    def _instant(self, index: int) -> Boxes:
+        rows = self.rows[self._starts[index] : self._starts[index + 1]]
+        return Boxes(rows["box"].copy(), rows["label"].copy(), rows["track"].copy())
+
+    def at(self, t: int) -> Boxes | None:
+        """The boxes at `t`, or None where the labels do not say.
+
+        Between two labelled instants each track moves linearly, and one that starts or ends there is as at the
+        nearer instant. Boxes without tracks cannot be interpolated.
+        """
+        index = int(np.searchsorted(self.times, t))
+        if index < len(self.times) and self.times[index] == t:
+            return self._instant(index)
+        if index in (0, len(self.times)):
+            return None
+        gap = int(self.times[index] - self.times[index - 1])
+        near, far = self._instant(index - 1), self._instant(index)
+        if gap > MAX_INTERPOLATION_GAP or NO_TRACK in near.tracks or NO_TRACK in far.tracks:
+            return None
+        weight = int(t - self.times[index - 1]) / gap
+        if weight > 0.5:
+            near, far, weight = far, near, 1 - weight
+        _, here, there = np.intersect1d(near.tracks, far.tracks, return_indices=True)
+        near.boxes[here] += weight * (far.boxes[there] - near.boxes[here])
+        return near
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union of every pair: (n, 4) and (m, 4) give (n, m)."""
+    overlap = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    shared = overlap.clip(min=0).prod(-1)
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (first, second)]
+    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-9)

@@ -1,0 +1,44 @@
+"""A recording made of arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from acgr.errors import InputError
+from acgr.recordings.alignment import Alignment, align_frame
+from acgr.recordings.base import Recording
+from acgr.recordings.events import as_events, between, check_sensor, in_time_order
+
+
+class ArrayRecording(Recording):
+    def __init__(
+        self,
+        events: np.ndarray,
+        width: int,
+        height: int,
+        frames: Sequence[np.ndarray] | np.ndarray = (),
+        frame_times: Sequence[int] | np.ndarray = (),
+        alignment: Alignment | None = None,
+        name: str = "arrays",
+    ) -> None:
+        check_sensor(width, height, name)
+        self.name, self.width, self.height = name, width, height
+        self.frame_times = np.asarray(frame_times, np.int64)
+        if len(frames) != len(self.frame_times):
+            raise InputError(f"{name}: {len(frames)} frames but {len(self.frame_times)} frame times")
+        if (np.diff(self.frame_times) <= 0).any():
+            raise InputError(f"{name}: frame times must increase")
+        self._events = in_time_order(as_events(events, width, height, name))
+        self._events.flags.writeable = False
+        self._frames = frames
+        self._alignment = alignment
+
+    @property
+    def event_span(self) -> tuple[int, int] | None:
+        return (int(self._events["t"][0]), int(self._events["t"][-1])) if len(self._events) else None
+
+    def events(self, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        return between(self._events, start, stop)
+
+    def frame(self, index: int) -> np.ndarray:
+        return align_frame(self._frames[index], self.width, self.height, self._alignment, self.name)

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "acgr", deadline=None, derandomize=True, database=None, max_examples=30, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("acgr")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings, which belong to others and are not in this repository."""
+    if "ACGR_TEST_DATA" not in os.environ:
+        pytest.skip("ACGR_TEST_DATA is not set")
+    return Path(os.environ["ACGR_TEST_DATA"])
