@@ -1,0 +1,96 @@
+"""Events and boxes over a frame."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from acgr.recordings.alignment import align_frame
+from acgr.recordings.events import check_inside
+from acgr.rendering.canvas import FONT, Colour, enlarge, enlargement, with_caption
+
+# Negative, then positive.
+EVENT_COLOURS = np.array([(40, 110, 255), (255, 50, 50)], np.uint8)
+# Light enough to carry black lettering, and unlike the events.
+CLASS_COLOURS: tuple[Colour, ...] = (
+    (70, 255, 90),
+    (255, 225, 40),
+    (60, 240, 255),
+    (255, 130, 255),
+    (255, 165, 60),
+    (190, 170, 255),
+    (200, 255, 170),
+    (255, 200, 200),
+)
+NO_FRAME_GREY = 32
+_FRACTION_BITS = 4
+_NAME_SIZE = 0.42
+_NAME_PADDING = 2
+
+
+def draw_scene(
+    frame: np.ndarray | None,
+    events: np.ndarray,
+    size: tuple[int, int],
+    boxes: np.ndarray | None = None,
+    labels: np.ndarray | None = None,
+    classes: Sequence[str] = (),
+    scores: np.ndarray | None = None,
+    caption: str = "",
+    scale: int | None = None,
+) -> np.ndarray:
+    """Draw events (positive red, negative blue) and boxes over a frame, as RGB uint8.
+
+    `size` is the sensor's (width, height), and `boxes` are (n, 4) x1, y1, x2, y2 in its pixels. `labels` index
+    `classes` and pick the colour. The picture is `scale` times the sensor, by default enough to be legible, and a
+    caption adds a bar below it.
+    """
+    width, height = size
+    scale = enlargement(size, scale)
+    frame = np.full((height, width), NO_FRAME_GREY, np.uint8) if frame is None else align_frame(frame, width, height)
+    image = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB) if frame.ndim == 2 else frame.copy()
+    if len(events):
+        check_inside(events["x"], events["y"], width, height, "events")
+        _draw_events(image, events)
+    image = enlarge(image, scale)
+    if boxes is not None and len(boxes):
+        labels = np.zeros(len(boxes), np.int64) if labels is None else labels
+        _draw_boxes(image, np.asarray(boxes, np.float64) * scale, labels, classes, scores)
+    return with_caption(image, caption)
+
+
+def _draw_events(image: np.ndarray, events: np.ndarray) -> None:
+    # With a pixel as one 3-byte item, the scatter is several times faster than by row, column and channel.
+    pixels, colours = image.view("V3").ravel(), EVENT_COLOURS.view("V3").ravel()
+    where = events["y"].astype(np.intp) * image.shape[1] + events["x"].astype(np.intp)
+    pixels[where] = colours.take(events["p"] > 0)
+
+
+def _draw_boxes(
+    image: np.ndarray, boxes: np.ndarray, labels: np.ndarray, classes: Sequence[str], scores: np.ndarray | None
+) -> None:
+    height, width = image.shape[:2]
+    # A box's coordinates count pixel edges, and OpenCV's count pixel centres.
+    corners = (boxes - 0.5).clip(0, [width - 1, height - 1] * 2)
+    visible = np.isfinite(boxes).all(1) & (corners[:, 2:] > corners[:, :2]).all(1)
+    # The surest box is drawn last, on top.
+    order = np.arange(len(boxes)) if scores is None else np.argsort(np.asarray(scores))
+    for index in order[visible[order]]:
+        label = int(labels[index])
+        colour = CLASS_COLOURS[label % len(CLASS_COLOURS)]
+        x1, y1, x2, y2 = np.rint(corners[index] * 2**_FRACTION_BITS).astype(int).tolist()
+        cv2.rectangle(image, (x1, y1), (x2, y2), colour, 1, cv2.LINE_AA, _FRACTION_BITS)
+        words = [classes[label]] if len(classes) else []
+        if scores is not None:
+            words.append(f"{float(scores[index]):.2f}")
+        if words:
+            _draw_name(image, " ".join(words), x1 >> _FRACTION_BITS, y1 >> _FRACTION_BITS, colour)
+
+
+def _draw_name(image: np.ndarray, name: str, x: int, y: int, colour: Colour) -> None:
+    """Put a tag above the point, moved inside the picture where it would stick out."""
+    (text_width, text_height), descent = cv2.getTextSize(name, FONT, _NAME_SIZE, 1)
+    width, height = text_width + 2 * _NAME_PADDING, text_height + descent + _NAME_PADDING
+    left, top = max(min(x, image.shape[1] - width), 0), max(y - height, 0)
+    cv2.rectangle(image, (left, top, width, height), colour, cv2.FILLED)
+    cv2.putText(image, name, (left + _NAME_PADDING, top + text_height), FONT, _NAME_SIZE, (0, 0, 0), 1, cv2.LINE_AA)
