@@ -1,8 +1,9 @@
 """What every recording offers, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,6 +33,8 @@ class Recording(ABC):
     depth: DepthMaps | None = None
     condition: str = ""
     """The scenario that scores are grouped by, such as `low_light`; empty when unknown."""
+    trigger_times: np.ndarray = np.empty(0, np.int64)
+    """The rising edges on the sensor's trigger input."""
 
     @property
     @abstractmethod
@@ -51,6 +54,14 @@ class Recording(ABC):
         """The times of the first and the last event or frame, or None when there is neither."""
         times = [*(self.event_span or ()), *self.frame_times[:1], *self.frame_times[-1:]]
         return (int(min(times)), int(max(times))) if times else None
+
+    def event_chunks(self) -> Iterator[np.ndarray]:
+        """All events in time order, in non-empty pieces of modest size."""
+        edges = [None, *np.unique(self._cuts()).tolist(), None]
+        return (events for start, stop in pairwise(edges) if len(events := self.events(start, stop)))
+
+    def _cuts(self) -> np.ndarray:
+        return np.arange(*(self.event_span or (0, 0)), 100_000)
 
     def frame_before(self, t: int) -> int:
         """The index of the newest frame at or before `t`, or -1."""

@@ -1,12 +1,15 @@
 """The one event layout, and the checks that every event passes on its way in."""
 
 from bisect import bisect_left
+from itertools import pairwise
 
 import numpy as np
 
 from acgr.errors import InputError
 
 EVENT_DTYPE = np.dtype([("t", np.int64), ("x", np.uint16), ("y", np.uint16), ("p", np.uint8)], align=True)
+# NumPy copies a structured array field by field, several times slower than as plain bytes.
+_OPAQUE = np.dtype((np.void, EVENT_DTYPE.itemsize))
 MAX_SENSOR_SIDE = 4096
 # A 1280x720 sensor at 100M events/s puts 17.5M events into the longest default window (175 ms).
 MAX_WINDOW_EVENTS = 64_000_000
@@ -43,16 +46,35 @@ def as_events(events: np.ndarray, width: int, height: int, source: str = "events
         if events.dtype[name].kind not in "iub":
             hint = " (microseconds)" if name == "t" else ""
             raise InputError(f"{source}: field {name} must hold integers{hint}, not {events.dtype[name]}")
-    check_inside(events["x"], events["y"], width, height, source)
-    polarity = events["p"]
-    if polarity.min() < -1 or polarity.max() > 1:
-        raise InputError(f"{source}: polarity must be 0/1 or -1/1, got {polarity.min()} to {polarity.max()}")
-    return pack_events(events["t"], events["x"], events["y"], polarity > 0)
+    return checked_events(events["t"], events["x"], events["y"], events["p"], (width, height), source)
+
+
+def checked_events(
+    t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, size: tuple[int, int], source: str
+) -> np.ndarray:
+    """Join columns of any numeric type; `t` is in whole microseconds."""
+    for name, column in (("x", x), ("y", y), ("polarity", p)):
+        if column.dtype.kind == "f" and (broken := column != np.rint(column)).any():
+            raise InputError(f"{source}: {name} must be a whole number, got {column[broken][0]}")
+    check_inside(x, y, *size, source)
+    if len(p) and (p.min() < -1 or p.max() > 1):
+        raise InputError(f"{source}: polarity must be 0/1 or -1/1, got {p.min():g} to {p.max():g}")
+    return pack_events(t, x, y, p > 0)
+
+
+def join_events(pieces: list[np.ndarray]) -> np.ndarray:
+    """Merge time-ordered pieces into a new time-ordered array."""
+    pieces = [piece for piece in pieces if len(piece)]
+    if not pieces:
+        return np.empty(0, EVENT_DTYPE)
+    events = np.concatenate([piece.view(_OPAQUE) for piece in pieces]).view(EVENT_DTYPE)
+    overlap = any(earlier["t"][-1] > later["t"][0] for earlier, later in pairwise(pieces))
+    return in_time_order(events) if overlap else events
 
 
 def in_time_order(events: np.ndarray) -> np.ndarray:
     times = events["t"]
-    return events if (times[1:] >= times[:-1]).all() else events[np.argsort(times, kind="stable")]
+    return events if (times[1:] >= times[:-1]).all() else events.take(np.argsort(times, kind="stable"))
 
 
 def between(events: np.ndarray, start: int | None, stop: int | None) -> np.ndarray:

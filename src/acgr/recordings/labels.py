@@ -1,10 +1,15 @@
 """Boxes over time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from acgr.errors import InputError
+from acgr.recordings.tables import whole_numbers
 
 BOX_DTYPE = np.dtype([("t", np.int64), ("box", np.float32, 4), ("label", np.int64), ("track", np.int64)])
 NO_TRACK = -1
@@ -60,6 +65,48 @@ class Labels:
         _, here, there = np.intersect1d(near.tracks, far.tracks, return_indices=True)
         near.boxes[here] += weight * (far.boxes[there] - near.boxes[here])
         return near
+
+
+def corners(left: np.ndarray, top: np.ndarray, width: np.ndarray, height: np.ndarray) -> np.ndarray:
+    boxes = np.stack([left, top, width, height], 1).astype(np.float64)
+    with np.errstate(all="ignore"):
+        boxes[:, 2:] += boxes[:, :2]
+    return boxes
+
+
+def make_labels(
+    source: object,
+    classes: Sequence[str],
+    times: ArrayLike,
+    t: ArrayLike,
+    boxes: ArrayLike,
+    label: ArrayLike,
+    track: ArrayLike,
+    *,
+    origin: str = "",
+) -> Labels:
+    """Check and sort the columns of a label file. `times` are the labelled instants, the rest one entry per box."""
+    named = not isinstance(classes, str) and all(isinstance(name, str) and name for name in classes)
+    if not named or len(set(classes)) < len(classes):
+        raise InputError(f"{source}: the classes must be distinct names, got {classes!r:.200}")
+    rows = np.empty(np.size(t), BOX_DTYPE)
+    for field, column, what in (("t", t, "a time (us)"), ("label", label, "a class"), ("track", track, "a track")):
+        rows[field] = whole_numbers(np.asarray(column), source, what)
+    boxes = np.asarray(boxes, np.float64).reshape(len(rows), 4)
+    wrong = ~(np.abs(boxes) < 1e9).all(1) | (boxes[:, 2:] < boxes[:, :2]).any(1)
+    if wrong.any():
+        box, when = boxes[wrong][0].tolist(), rows["t"][wrong][0]
+        raise InputError(f"{source}: the box {box} at {when} us is not finite or has a negative size")
+    unnamed = (rows["label"] < 0) | (rows["label"] >= len(classes))
+    if unnamed.any():
+        raise InputError(f"{source}: class number {rows['label'][unnamed][0]} has no name; give --label-classes")
+    rows["box"] = boxes
+    rows = rows[np.argsort(rows["t"], kind="stable")]
+    # A number that several boxes share at one instant identifies none of them.
+    pairs, counts = np.unique(np.stack([rows["t"], rows["track"]], 1), axis=0, return_counts=True)
+    rows["track"][(rows["track"] < 0) | np.isin(rows["track"], pairs[counts > 1, 1])] = NO_TRACK
+    instants = np.union1d(whole_numbers(np.asarray(times), source, "a time (us)"), rows["t"])
+    return Labels(tuple(classes), instants, rows, origin)
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,0 +1,58 @@
+"""The arguments of every command that takes a recording."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from acgr import recordings
+from acgr.recordings import OpenOptions, Recording
+from acgr.recordings.clock import MICROSECONDS
+from acgr.recordings.options import TRIGGERS
+
+# Values are stored under this prefix, so that they cannot be mistaken for a command's own.
+_PREFIX = "open_"
+
+
+def add_recording_options(parser: argparse.ArgumentParser, *, labels: bool = False, positional: bool = True) -> None:
+    """Add the positional `recording` and the flags of `OpenOptions`; those for a label file only if `labels`."""
+    if positional:
+        parser.add_argument("recording", help="an event file or folder")
+    group = parser.add_argument_group("reading the recording")
+
+    def add(flag: str, text: str, **settings: Any) -> None:
+        group.add_argument(f"--{flag}", dest=_PREFIX + flag.replace("-", "_"), help=text, **settings)
+
+    units = {"choices": list(MICROSECONDS)}
+    add("size", "the sensor size, where the file does not state it", metavar="WxH")
+    add("time-unit", "the unit of the event times in a text or .npy file", **units)
+    add("columns", "the column order of a text or .npy file, such as t,x,y,p", metavar="ORDER")
+    add("camera", "the camera or event topic to read from a file with several", metavar="NAME")
+    add("frames", "a video or image folder to pair with the events", metavar="PATH")
+    add("timestamps", f"a file with one time per frame, or '{TRIGGERS}' for the rising trigger edges", metavar="FILE")
+    add("timestamps-unit", "the unit of that file", **units)
+    add("offset", "microseconds to add to the frame times to reach the events' clock", type=int, metavar="US")
+    add("homography", "a text file with the 3x3 matrix from frame pixels to sensor pixels", metavar="FILE")
+    add("scale-frames", "the frames show the sensor's view at another size", action="store_true", default=None)
+    if labels:
+        add("labels", "a label file: acgr's JSON, COCO, MOT, or a DSEC or Prophesee .npy", metavar="FILE")
+        add("label-classes", "names for its class numbers, in order; for JSON, those to keep", metavar="A,B")
+        add("label-first-frame", "the number that a MOT or COCO file gives the first frame", type=int, metavar="N")
+
+
+def open_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `acgr.open` that the user gave."""
+    values = {field.name: getattr(args, _PREFIX + field.name, None) for field in fields(OpenOptions)}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def open_recording(args: argparse.Namespace) -> Recording:
+    return recordings.open(args.recording, **open_options(args))
+
+
+def input_paths(args: argparse.Namespace) -> list[str]:
+    """The files that the recording is read from, for `check_outputs`."""
+    given = open_options(args)
+    return [
+        args.recording,
+        *(given[name] for name in ("frames", "timestamps", "homography", "labels") if name in given),
+    ]

@@ -1,0 +1,57 @@
+"""A recording whose events and frames stay on disk until they are asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from acgr.errors import InputError
+from acgr.recordings.alignment import Alignment, align_frame
+from acgr.recordings.base import Recording
+from acgr.recordings.clock import check_duration, check_increasing
+from acgr.recordings.events import check_sensor
+from acgr.recordings.sources import EventSource
+
+
+@dataclass(frozen=True)
+class LazyFrames:
+    """Frame i is `read(keys[i])`."""
+
+    read: Callable[[Any], np.ndarray]
+    keys: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.read(self.keys[index])
+
+
+class StoredRecording(Recording):
+    def __init__(self, name: str, size: tuple[int, int], source: EventSource) -> None:
+        check_sensor(*size, name)
+        self.name, (self.width, self.height), self._source = name, size, source
+        self.set_frames((), ())
+
+    def set_frames(self, frames: Any, times: Sequence[int] | np.ndarray, alignment: Alignment | None = None) -> None:
+        """Replace the frames with anything that has a length and gives an image for an index."""
+        if len(frames) != len(times):
+            raise InputError(f"{self.name}: {len(frames)} frames but {len(times)} frame times")
+        self.frame_times = check_increasing(np.asarray(times), self.name)
+        self.raw_frames, self._alignment = frames, alignment
+        if self.span:
+            check_duration(*self.span, self.name)
+
+    @property
+    def event_span(self) -> tuple[int, int] | None:
+        return self._source.span
+
+    def events(self, start: int | None = None, stop: int | None = None) -> np.ndarray:
+        return self._source.read(start, stop)
+
+    def _cuts(self) -> np.ndarray:
+        return self._source.cuts()
+
+    def frame(self, index: int) -> np.ndarray:
+        return align_frame(self.raw_frames[index], self.width, self.height, self._alignment, self.name)
