@@ -1,0 +1,49 @@
+"""What a detector finds in one frame, and how that is cleaned."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from acgr.recordings.labels import box_iou
+
+MIN_SIDE = 1.0
+DUPLICATE_IOU = 0.5
+# Boxes of two classes must overlap more to be one object: a rider and a bicycle are two.
+SAME_OBJECT_IOU = 0.75
+
+
+class Detections(NamedTuple):
+    boxes: np.ndarray
+    """(n, 4): x1, y1, x2, y2 in the frame's pixels."""
+    scores: np.ndarray
+    labels: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Detections":
+        return Detections(self.boxes[which], self.scores[which], self.labels[which])
+
+
+class Detector(Protocol):
+    name: str
+    classes: Mapping[int, str]
+    """The name of each label that the detector gives."""
+
+    def __call__(self, frame: np.ndarray, min_score: float) -> Detections: ...
+
+
+def inside_frame(found: Detections, width: int, height: int) -> Detections:
+    """Cut boxes to the frame, and drop those of which nothing is left."""
+    boxes = found.boxes.clip(0, [width, height] * 2)
+    return found._replace(boxes=boxes).take((boxes[:, 2:] - boxes[:, :2] >= MIN_SIDE).all(1))
+
+
+def without_duplicates(found: Detections) -> Detections:
+    """Keep the surest box of each object."""
+    found = found.take(np.argsort(-found.scores, kind="stable"))
+    limits = np.where(found.labels[:, None] == found.labels, DUPLICATE_IOU, SAME_OBJECT_IOU)
+    duplicates = np.triu(box_iou(found.boxes, found.boxes) > limits, 1)
+    kept = np.ones(len(duplicates), bool)
+    for index in np.flatnonzero(duplicates.any(1)):
+        if kept[index]:
+            kept &= ~duplicates[index]
+    return found.take(kept)

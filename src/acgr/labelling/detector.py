@@ -1,0 +1,134 @@
+"""A pretrained image detector, run through transformers."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from acgr.errors import AcgrError, InputError
+from acgr.labelling.detections import Detections
+from acgr.labelling.settings import DEFAULT_MODEL, INPUT_SIZES
+
+# A frame is enlarged at most this much: more costs time and shows the model no new detail.
+MAX_ENLARGEMENT = 2.5
+_UNUSED_CLASS = "N/A"
+
+
+class PretrainedDetector:
+    """An object detection model of transformers, by hub name or folder. Code that comes with a model is never run.
+
+    `input_size` is the shorter side that frames are scaled to. By default it is the model's own, or less for a
+    small frame.
+    """
+
+    def __init__(self, model: str = DEFAULT_MODEL, device: str | None = None, input_size: int | None = None) -> None:
+        if input_size is not None and input_size not in INPUT_SIZES:
+            raise InputError(f"input size: expected {INPUT_SIZES[0]} to {INPUT_SIZES[-1]} pixels, got {input_size}")
+        self._device = _usable_device(device)
+        self._input_size = input_size
+        self._processor, self._model = _load(model)
+        # Labels get passed on, so they carry a folder's name and not its whole path.
+        self.name = Path(model).resolve().name if Path(model).is_dir() else model
+        self.classes = {index: name for index, name in self._model.config.id2label.items() if name != _UNUSED_CLASS}
+        self._model.to(self._device, memory_format=torch.channels_last)
+        self._bfloat16 = self._device.type == "cpu" and _cpu_has_bfloat16()
+        if self._bfloat16:
+            # A coordinate in bfloat16 moves in steps of up to 1/256 of the frame, so the box heads stay in float32.
+            for name, module in self._model.named_modules():
+                if "bbox" in name:
+                    module.forward = _in_float32(module.forward)
+
+    @torch.inference_mode()
+    def __call__(self, frame: np.ndarray, min_score: float) -> Detections:
+        height, width = frame.shape[:2]
+        image = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB) if frame.ndim == 2 else frame
+        inputs = self._processor(
+            images=torch.tensor(np.ascontiguousarray(image)).permute(2, 0, 1),
+            input_data_format="channels_first",
+            return_tensors="pt",
+            **self._resizing(width, height),
+        )
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+            outputs = self._model(**inputs.to(self._device))
+        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        (found,) = self._processor.post_process_object_detection(
+            outputs, threshold=min_score, target_sizes=[(height, width)]
+        )
+        return Detections(*(found[key].cpu().numpy() for key in ("boxes", "scores", "labels")))
+
+    def _resizing(self, width: int, height: int) -> dict[str, Any]:
+        own_size = self._processor.size.get("shortest_edge")
+        if own_size is None:
+            if self._input_size is not None:
+                raise InputError(f"{self.name}: takes one fixed input size; leave the input size out")
+            return {}
+        shorter, longer = sorted((width, height))
+        side = self._input_size or min(own_size, round(MAX_ENLARGEMENT * shorter))
+        own_limit = self._processor.size.get("longest_edge") or longer * own_size // shorter
+        return {"size": {"shortest_edge": side, "longest_edge": own_limit * max(side, own_size) // own_size}}
+
+
+def _usable_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        raise InputError(f"device {name}: cannot be used: {_first_line(error)}") from error
+    return device
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Elsewhere bfloat16 is emulated, and slower than float32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def _in_float32(forward: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.autocast("cpu", enabled=False)(lambda features: forward(features.float()))
+
+
+def _load(model: str) -> tuple[Any, Any]:
+    try:
+        import timm  # noqa: F401 (transformers builds DETR's backbone with it)
+        from transformers import AutoImageProcessor, AutoModelForObjectDetection
+    except ImportError as error:
+        raise AcgrError(f'labelling needs {error.name}; in the acgr folder, run: pip install ".[label]"') from error
+
+    if Path(model).is_file():
+        raise InputError(f"{model}: is a file; give the model's folder, which holds config.json")
+    # The hub, the configuration and the weights each fail with errors of their own.
+    try:
+        with _quiet_transformers():
+            network, report = AutoModelForObjectDetection.from_pretrained(
+                model, trust_remote_code=False, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            )
+            processor = AutoImageProcessor.from_pretrained(model, trust_remote_code=False)
+    except Exception as error:
+        raise InputError(f"{model}: cannot be loaded as an object detector: {_first_line(error)}") from error
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{model}: is not a trained detector: its weights lack {len(missing)}, such as {missing[0]}")
+    return processor, network
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,100 @@
+"""Labelling a recording's frames with an image detector."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from acgr.errors import InputError, InputWarning
+from acgr.labelling.detections import Detections, Detector, inside_frame, without_duplicates
+from acgr.labelling.linking import link
+from acgr.labelling.settings import DEFAULT_THRESHOLD
+from acgr.labelling.tracks import Track, make_track
+from acgr.recordings import Labels, Recording
+from acgr.recordings.labels import BOX_DTYPE
+
+# A box that scores this share of the threshold can still carry a track on.
+DOUBTFUL_SHARE = 1 / 3
+
+Progress = Callable[[Iterable[int], int, str], Iterable[int]]
+"""Wraps the frame indices, given their count and a description."""
+
+
+def _no_progress(indices: Iterable[int], total: int, description: str) -> Iterable[int]:
+    return indices
+
+
+@dataclass(frozen=True)
+class Labelling:
+    labels: Labels
+    tracks: list[Track]
+    """In the order of their numbers in `labels`."""
+
+
+def check_labelling(recording: Recording, threshold: float) -> None:
+    """Refuse what no detector could label. Quick, so it can come before a model is loaded."""
+    if not 0 < threshold < 1:
+        raise InputError(f"threshold: expected a score between 0 and 1, got {threshold}")
+    if not len(recording.frame_times):
+        raise InputError(f"{recording.name}: has no frames, and an image detector cannot label events alone")
+
+
+def label_recording(
+    recording: Recording,
+    detector: Detector,
+    classes: Sequence[str],
+    threshold: float = DEFAULT_THRESHOLD,
+    moving_only: bool = False,
+    progress: Progress = _no_progress,
+) -> Labelling:
+    """Find and track the objects of `classes` in every frame. Raises `InputError` if there are none."""
+    check_labelling(recording, threshold)
+    names, wanted = _choose_classes(detector, classes)
+    times = recording.frame_times
+    objects = link(_detect(recording, detector, wanted, threshold * DOUBTFUL_SHARE, progress), times, threshold)
+    tracks = [track for seen in objects if (track := make_track(seen, times, threshold))]
+    nothing = f"{recording.name}: {detector.name} found no {' or '.join(names)}"
+    if not objects:
+        raise InputError(f"{nothing} in {len(times)} frames; try a lower threshold, other classes or another model")
+    if not tracks:
+        best = max(max(seen.scores) for seen in objects)
+        raise InputError(f"{nothing} that lasts at a threshold of {threshold} (best score {best:.2f}); try a lower one")
+    if moving_only and not (tracks := [track for track in tracks if track.moves]):
+        raise InputError(f"{nothing} that moves, only some that stand still")
+    for label, name in enumerate(names):
+        if all(track.label != label for track in tracks):
+            warnings.warn(f"{recording.name}: no {name} was labelled", InputWarning, stacklevel=2)
+    return Labelling(Labels(names, times, _rows(tracks, times), f"model-labelled by {detector.name}"), tracks)
+
+
+def _choose_classes(detector: Detector, classes: Sequence[str]) -> tuple[tuple[str, ...], dict[int, int]]:
+    """The classes as the model spells them, and the place among them of each model label that is wanted."""
+    spelling = {name.casefold(): name for name in detector.classes.values()}
+    unknown = [repr(name) for name in classes if name.casefold() not in spelling]
+    if unknown or not classes:
+        problem = f"has no class {' or '.join(unknown)}" if unknown else "needs a class to look for"
+        raise InputError(f"{detector.name}: {problem}; its classes are: {', '.join(sorted(spelling.values()))}")
+    keys = list(dict.fromkeys(name.casefold() for name in classes))
+    wanted = {label: keys.index(name.casefold()) for label, name in detector.classes.items() if name.casefold() in keys}
+    return tuple(spelling[key] for key in keys), wanted
+
+
+def _detect(
+    recording: Recording, detector: Detector, wanted: dict[int, int], min_score: float, progress: Progress
+) -> Iterator[Detections]:
+    count = len(recording.frame_times)
+    for index in progress(range(count), count, "Labelling"):
+        found = detector(recording.frame(index), min_score)
+        labels = np.array([wanted.get(label, -1) for label in found.labels.tolist()], np.int64)
+        found = found._replace(labels=labels).take(labels >= 0)
+        yield without_duplicates(inside_frame(found, recording.width, recording.height))
+
+
+def _rows(tracks: list[Track], times: np.ndarray) -> np.ndarray:
+    rows = np.zeros(sum(len(track.boxes) for track in tracks), BOX_DTYPE)
+    rows["t"] = np.concatenate([times[track.first_frame : track.last_frame + 1] for track in tracks])
+    rows["box"] = np.concatenate([track.boxes for track in tracks])
+    rows["track"] = np.repeat(np.arange(len(tracks)), [len(track.boxes) for track in tracks])
+    rows["label"] = np.array([track.label for track in tracks])[rows["track"]]
+    return rows[np.argsort(rows["t"], kind="stable")]
