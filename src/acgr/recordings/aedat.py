@@ -1,7 +1,6 @@
 """AEDAT 4, as iniVation's DV writes it: a header, compressed packets, and an index unless the recording was cut."""
 
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-import lz4.frame
 import numpy as np
 
 from acgr.errors import InputError
 from acgr.recordings.clock import check_steps
+from acgr.recordings.compression import MAX_PACKET_BYTES, decompress
 from acgr.recordings.damage import decoding, warn_cut_short
 from acgr.recordings.events import EVENT_DTYPE, check_inside
 from acgr.recordings.flatbuffer import Table
@@ -22,13 +21,8 @@ from acgr.recordings.options import OpenOptions, choose_camera
 from acgr.recordings.sources import UNSCANNED_SLACK, BlockEvents, read_bytes
 from acgr.recordings.stored import LazyFrames, StoredRecording
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
 MAGIC = b"#!AER-DAT4.0\r\n"
-MAX_PACKET_BYTES = 1 << 30
+_CODECS = {0: "none", 1: "lz4", 2: "lz4", 3: "zstd", 4: "zstd"}
 _CHANNELS = {0: 1, 16: 3, 24: 4}
 _RISING_EDGE = 1
 
@@ -49,27 +43,22 @@ class _Packet(NamedTuple):
 
 
 def _decoding(path: Path) -> AbstractContextManager[None]:
-    errors = (struct.error, ValueError, LookupError, RuntimeError, OverflowError, SyntaxError, zstd.ZstdError)
+    errors = (struct.error, ValueError, LookupError, OverflowError, SyntaxError)
     return decoding(path, "AEDAT 4", *errors)
 
 
 @dataclass(frozen=True)
 class _File:
     path: Path
-    compression: int
+    codec: str
 
     def table(self, offset: int, size: int) -> Table:
         if offset < 0 or not 0 < size <= MAX_PACKET_BYTES:
             raise ValueError(f"a packet of {size} bytes at byte {offset}")
         payload = read_bytes(self.path, offset, min(size, max(self.path.stat().st_size - offset, 0)))
-        if self.compression:
-            decompressor = lz4.frame.LZ4FrameDecompressor() if self.compression < 3 else zstd.ZstdDecompressor()
-            pieces = [decompressor.decompress(payload, 1 << 22)]
-            while not decompressor.eof and pieces[-1] and len(pieces) < MAX_PACKET_BYTES >> 22:
-                pieces.append(decompressor.decompress(b"", 1 << 22))
-            if not decompressor.eof:
-                raise ValueError(f"the packet at byte {offset} does not end")
-            payload = b"".join(pieces)
+        payload, complete = decompress(payload, self.codec)
+        if not complete:
+            raise ValueError(f"the packet at byte {offset} does not end")
         return Table(payload, 4)
 
     def events(self, size: tuple[int, int], packet: _Packet) -> np.ndarray:
@@ -150,7 +139,7 @@ def open_aedat(path: Path, options: OpenOptions) -> StoredRecording:
     with _decoding(path):
         (length,) = struct.unpack("<I", read_bytes(path, len(MAGIC), 4))
         header = Table(read_bytes(path, len(MAGIC) + 4, min(length, 1 << 24)))
-        file = _File(path, header.number(0, "i"))
+        file = _File(path, _CODECS[header.number(0, "i")])
         streams = _choose_streams(path, list(_streams(bytes(header.items(2)))), options.camera)
         size = options.sensor(path, streams["EVTS"].size)
         listed, indexed = _list_packets(file, len(MAGIC) + 4 + length, header.number(1, "q", -1))

@@ -13,7 +13,7 @@ from acgr.files import PathLike, atomic_write
 from acgr.recordings.damage import check_version, decoding
 from acgr.recordings.frame_labels import FrameIndex, read_coco, read_mot
 from acgr.recordings.labels import NO_TRACK, Labels, corners, make_labels
-from acgr.recordings.npy import NPY_MAGIC, map_npy
+from acgr.recordings.npy import NPY_MAGIC, NpyFile
 from acgr.recordings.sources import read_bytes
 
 FORMAT = "acgr-labels"
@@ -109,7 +109,10 @@ def _keep_classes(path: Path, labels: Labels, classes: Sequence[str]) -> Labels:
 
 
 def _read_npy(path: Path, classes: Sequence[str] | None) -> Labels:
-    rows = map_npy(path)
+    file = NpyFile(path)
+    if len(file) < file.shape[0]:
+        raise InputError(f"{path}: the file is cut short, after {len(file)} of {file.shape[0]} rows")
+    rows = file[:]
     fields = rows.dtype.names or ()
     needed = ["ts" if "ts" in fields and "t" not in fields else "t", "x", "y", "w", "h", "class_id"]
     if rows.ndim != 1 or not all(name in fields and rows.dtype[name].kind in "iuf" for name in needed):

@@ -29,6 +29,9 @@ class LazyFrames:
 
 
 class StoredRecording(Recording):
+    frames_from: str | None = None
+    """The topic that a bag's frames come from."""
+
     def __init__(self, name: str, size: tuple[int, int], source: EventSource) -> None:
         check_sensor(*size, name)
         self.name, (self.width, self.height), self._source = name, size, source

@@ -31,6 +31,11 @@ def unit_in(name: str) -> str | None:
     return next((unit for unit, spelt in _UNITS.items() if said and re.fullmatch(spelt, said[0])), None)
 
 
+def time_type(unit: str) -> type:
+    """Epoch nanoseconds have more digits than a float64."""
+    return np.longdouble if unit == "ns" else np.float64
+
+
 def decode_lines(raw: bytes, source: object) -> list[str]:
     if b"\0" in raw:
         raise InputError(f"{source}: is not UTF-8 text; if it is UTF-16, save it as UTF-8")
@@ -86,6 +91,14 @@ class TextTable:
         above = (re.sub(r"\s+(?=[(\[])", "", line.lstrip("#%/ ")) for line in reversed(lines[:first]))
         headings = (tuple(_split(line, _delimiter(line))) for line in above)
         return cls(str(source), delimiter, width, first, tuple(each for each in headings if len(each) == width))
+
+    def numeric_columns(self, line: str) -> list[int]:
+        return [at for at, field in enumerate(_split(line, self.delimiter)) if _NUMBER.fullmatch(field)]
+
+    def is_partial(self, line: str) -> bool:
+        """Whether a line is only the beginning of a row."""
+        fields = _split(line.rstrip("-"), self.delimiter)
+        return 0 < len(fields) < self.width and bool(_NUMBER.match(fields[0]))
 
     def fields(self, lines: Sequence[str], first_line: int) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number. `first_line` is the number of lines before `lines`."""
