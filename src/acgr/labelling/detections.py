@@ -1,6 +1,5 @@
 """What a detector finds in one frame, and how that is cleaned."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +24,7 @@ class Detections(NamedTuple):
 
 class Detector(Protocol):
     name: str
-    classes: Mapping[int, str]
+    classes: dict[int, str]
     """The name of each label that the detector gives."""
 
     def __call__(self, frame: np.ndarray, min_score: float) -> Detections: ...

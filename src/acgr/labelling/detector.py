@@ -100,6 +100,8 @@ def _load(model: str) -> tuple[Any, Any]:
 
     if Path(model).is_file():
         raise InputError(f"{model}: is a file; give the model's folder, which holds config.json")
+    if model.startswith((".", "/")) and not Path(model).exists():
+        raise InputError(f"{model}: no such model folder")
     # The hub, the configuration and the weights each fail with errors of their own.
     try:
         with _quiet_transformers():

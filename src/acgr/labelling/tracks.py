@@ -63,7 +63,8 @@ def _trusted_part(frames: np.ndarray, boxes: np.ndarray, sure: np.ndarray) -> sl
 
     def carries_on(index: int) -> bool:
         overlap = box_iou(boxes[index, None], boxes[index + 1, None]).item()
-        return frames[index + 1] - frames[index] == 1 and (overlap >= _MIN_END_IOU or sure[index : index + 2].all())
+        adjacent = frames[index + 1] - frames[index] == 1
+        return bool(adjacent and (overlap >= _MIN_END_IOU or sure[index : index + 2].all()))
 
     pairs = np.flatnonzero(sure[:-1] & sure[1:])
     first, last = (pairs[0], pairs[-1] + 1) if len(pairs) else np.flatnonzero(sure)[[0, -1]]

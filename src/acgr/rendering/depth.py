@@ -10,7 +10,7 @@ from acgr.rendering.canvas import enlarge, enlargement, with_caption
 def draw_depth(
     depth: np.ndarray, caption: str = "", scale: int | None = None, near: float = 2.0, far: float = 80.0
 ) -> np.ndarray:
-    """Draw (H, W) metres as RGB uint8, from yellow at `near` to violet at `far`; unknown depth is black.
+    """Draw (H, W) metres as RGB uint8, from yellow at `near` to dark blue at `far`; unknown depth is black.
 
     The colour scale is logarithmic and does not depend on the values, so pictures can be compared. `caption` and
     `scale` are as in `draw_scene`.

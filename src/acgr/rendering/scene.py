@@ -9,8 +9,8 @@ from acgr.recordings.alignment import align_frame
 from acgr.recordings.events import check_inside
 from acgr.rendering.canvas import FONT, Colour, enlarge, enlargement, with_caption
 
-# Negative, then positive.
-EVENT_COLOURS = np.array([(40, 110, 255), (255, 50, 50)], np.uint8)
+NEGATIVE_COLOUR, POSITIVE_COLOUR = (40, 110, 255), (255, 50, 50)
+_EVENT_RGBA = np.array([(*NEGATIVE_COLOUR, 255), (*POSITIVE_COLOUR, 255)], np.uint8)
 # Light enough to carry black lettering, and unlike the events.
 CLASS_COLOURS: tuple[Colour, ...] = (
     (70, 255, 90),
@@ -48,11 +48,12 @@ def draw_scene(
     width, height = size
     scale = enlargement(size, scale)
     frame = np.full((height, width), NO_FRAME_GREY, np.uint8) if frame is None else align_frame(frame, width, height)
-    image = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB) if frame.ndim == 2 else frame.copy()
+    # With a fourth channel a pixel is one machine word, which is faster to scatter and to enlarge.
+    image = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGBA if frame.ndim == 2 else cv2.COLOR_RGB2RGBA)
     if len(events):
         check_inside(events["x"], events["y"], width, height, "events")
         _draw_events(image, events)
-    image = enlarge(image, scale)
+    image = cv2.cvtColor(enlarge(image, scale), cv2.COLOR_RGBA2RGB)
     if boxes is not None and len(boxes):
         labels = np.zeros(len(boxes), np.int64) if labels is None else labels
         _draw_boxes(image, np.asarray(boxes, np.float64) * scale, labels, classes, scores)
@@ -60,8 +61,7 @@ def draw_scene(
 
 
 def _draw_events(image: np.ndarray, events: np.ndarray) -> None:
-    # With a pixel as one 3-byte item, the scatter is several times faster than by row, column and channel.
-    pixels, colours = image.view("V3").ravel(), EVENT_COLOURS.view("V3").ravel()
+    pixels, colours = image.view(np.uint32).ravel(), _EVENT_RGBA.view(np.uint32).ravel()
     where = events["y"].astype(np.intp) * image.shape[1] + events["x"].astype(np.intp)
     pixels[where] = colours.take(events["p"] > 0)
 

@@ -68,7 +68,7 @@ class VideoWriter:
             self._stream.width, self._stream.height = width + width % 2, height + height % 2
         if image.shape != self._shape:
             raise InputError(f"{self._path}: a picture of {width}x{height} follows {self._shape[1]}x{self._shape[0]}")
-        even = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        even: np.ndarray = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
         self._container.mux(self._stream.encode(av.VideoFrame.from_numpy_buffer(even, "rgb24")))
 
     def _finish(self, failure: type[BaseException] | None, *_: Any) -> None:

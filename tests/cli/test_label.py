@@ -1,0 +1,142 @@
+"""The command and the detector, on a tiny DETR that is made here."""
+
+import json
+import shutil
+import sys
+
+import av
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from acgr.cli import main
+from acgr.recordings import ArrayRecording
+from acgr.recordings.events import pack_events
+from acgr.recordings.label_files import read_labels
+from acgr.recordings.native import write_native
+
+transformers = pytest.importorskip("transformers")
+CENTRE_AND_SIZE = [0.7013, 0.4, 0.25, 0.5]
+
+
+@pytest.fixture(scope="module")
+def saved_model(tmp_path_factory):
+    """Sees the same car in every picture."""
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage2"])
+    layers = {f"{part}_{key}": 1 for part in ("encoder", "decoder") for key in ("layers", "attention_heads")}
+    config = transformers.DetrConfig(
+        backbone_config=backbone, d_model=16, num_queries=3, id2label={0: "N/A", 1: "person", 2: "car"}, **layers
+    )
+    model = transformers.DetrForObjectDetection(config)
+    heads = {
+        model.class_labels_classifier: torch.tensor([0, 0, 9.0, 0]),
+        model.bbox_predictor.layers[-1]: torch.tensor(CENTRE_AND_SIZE).logit(),
+    }
+    for head, bias in heads.items():
+        head.weight.data.zero_()
+        head.bias.data.copy_(bias)
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    model.save_pretrained(folder)
+    transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 128}).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def workplace(saved_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(saved_model, "tiny")
+    write_clip("clip.h5", 6)
+
+
+def write_clip(path, count, channels=()):
+    frames = np.zeros((count, 60, 80, *channels), np.uint8)
+    write_native(path, ArrayRecording(pack_events([5], [1], [1], [1]), 80, 60, frames, np.arange(count) * 40_000))
+
+
+def run(*options, clip="clip.h5"):
+    return main(["label", clip, "--classes", "car", "--out", "cars.json", "--model", "tiny", *options])
+
+
+@pytest.fixture
+def refusal(capsys, tmp_path):
+    def refuse(*options, **clip):
+        before = set(tmp_path.iterdir())
+        assert run(*options, **clip) == 1
+        assert set(tmp_path.iterdir()) == before
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return refuse
+
+
+@pytest.mark.parametrize("channels", [(), (3,)])
+def test_labels_and_preview_are_written_and_credited(tmp_path, capsys, channels):
+    write_clip("clip.h5", 6, channels)
+    assert run("--model", str(tmp_path / "tiny")) == 0
+    labels = read_labels("cars.json")
+    assert (labels.classes, labels.origin) == (("car",), "model-labelled by tiny")
+    # Closer than bfloat16 could come.
+    np.testing.assert_allclose(labels.rows["box"], [[46.104, 9, 66.104, 39]] * 6, atol=1e-3)
+    out, err = capsys.readouterr()
+    assert "model-labelled by tiny" in out
+    assert not err
+    with av.open("cars.preview.mp4") as video:
+        assert [frame.to_ndarray(format="rgb24")[:480].max() > 200 for frame in video.decode(video=0)] == [True] * 6
+
+
+def test_the_preview_can_be_moved_or_left_out(tmp_path):
+    assert run("--no-preview", "--input-size", "96") == 0
+    assert run("--preview", "videos/look.mp4") == 0
+    assert list(tmp_path.rglob("*.mp4")) == [tmp_path / "videos/look.mp4"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--classes car,bus", "no class 'bus'; its classes are: car, person"),
+        ("--classes person", "found no person"),
+        ("--model tiny/config.json", "tiny/config.json: is a file"),
+        ("--model .", ".: cannot be loaded"),
+        ("--model ./gone", "./gone: no such model folder"),
+        ("--device abacus", "abacus"),
+        ("--device cuda:99", "cuda:99"),
+        ("--input-size 99999", "input size"),
+        ("--out clip.h5", "is also an input"),
+        ("--out tiny", "is a folder"),
+        ("--preview look.gif", ".mp4"),
+    ],
+)
+def test_bad_options(refusal, options, message):
+    assert message in refusal(*options.split())
+
+
+def test_a_recording_without_frames(refusal):
+    write_clip("events.h5", 0)
+    assert "has no frames" in refusal(clip="events.h5")
+
+
+def test_weights_that_are_cut_short_or_lack_the_head(refusal, tmp_path):
+    path = tmp_path / "tiny/model.safetensors"
+    save_file({name: value.clone() for name, value in load_file(path).items() if "bbox" not in name}, path)
+    assert "is not a trained detector" in refusal()
+    path.write_bytes(path.read_bytes()[:5000])
+    assert "tiny: cannot be loaded" in refusal()
+
+
+def test_pickled_weights_are_not_loaded(refusal, tmp_path):
+    torch.save(load_file("tiny/model.safetensors"), "tiny/pytorch_model.bin")
+    (tmp_path / "tiny/model.safetensors").unlink()
+    assert "safetensors" in refusal()
+
+
+def test_code_that_comes_with_a_model_is_not_run(refusal, tmp_path):
+    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForObjectDetection": "own.Model"}}
+    (tmp_path / "tiny/config.json").write_text(json.dumps(config))
+    (tmp_path / "tiny/own.py").write_text("open('ran', 'w').close()")
+    assert "custom code" in refusal()
+
+
+def test_the_missing_extra_is_named(refusal, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    assert 'pip install ".[label]"' in refusal()
