@@ -6,14 +6,32 @@ from typing import TYPE_CHECKING, Any
 from acgr.errors import AcgrError, InputError, StreamError
 
 if TYPE_CHECKING:
+    from acgr.models import ACGR as ACGR
+    from acgr.models import Depth as Depth
+    from acgr.models import Detections as Detections
+    from acgr.models import EncoderConfig as EncoderConfig
+    from acgr.models import Model as Model
+    from acgr.models import create as create
+    from acgr.models import load as load
+    from acgr.ops import SplineConv as SplineConv
     from acgr.recordings import Alignment as Alignment
     from acgr.recordings import Recording as Recording
     from acgr.recordings import open as open
+    from acgr.streaming import Stream as Stream
 
 # Imported on first use, so that reading a recording does not wait for PyTorch.
 _HOMES = {
+    "ACGR": "acgr.models",
     "Alignment": "acgr.recordings",
+    "Depth": "acgr.models",
+    "Detections": "acgr.models",
+    "EncoderConfig": "acgr.models",
+    "Model": "acgr.models",
     "Recording": "acgr.recordings",
+    "SplineConv": "acgr.ops",
+    "Stream": "acgr.streaming",
+    "create": "acgr.models",
+    "load": "acgr.models",
     "open": "acgr.recordings",
 }
 

@@ -1,0 +1,50 @@
+"""Anchors and slices: how a query time picks its frame and its events."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from acgr.errors import InputError
+
+MAX_FRAME_AGE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The `window` (microseconds) of events before the anchor, cut into `slices`."""
+
+    window: int = 50_000
+    slices: int = 10
+
+    def __post_init__(self) -> None:
+        if not 0 < self.slices <= self.window or self.window % self.slices:
+            raise InputError(f"a window of {self.window} us does not divide into {self.slices} whole slices")
+
+    @property
+    def slice_length(self) -> int:
+        return self.window // self.slices
+
+    @property
+    def anchor_step(self) -> int:
+        """How far the anchor moves when no frame comes. Two windows would fall on a 10 Hz camera's period."""
+        return self.window * 5 // 2
+
+    @property
+    def reach(self) -> int:
+        """No query uses events older than this."""
+        return self.anchor_step + self.window
+
+    def anchor(self, t: int, frame_time: int | None) -> int:
+        """The anchor for a query at `t`, given the time of the newest frame that it may use."""
+        return t - (t - (frame_time or 0)) % self.anchor_step
+
+    def keeps_frame(self, anchor: int, frame_time: int) -> bool:
+        return anchor - frame_time <= MAX_FRAME_AGE
+
+
+def as_time(t: int, name: str = "t") -> int:
+    """A Python integer, so that unsigned and narrow NumPy times cannot wrap."""
+    whole = isinstance(t, int | np.integer) or (isinstance(t, float | np.floating) and float(t).is_integer())
+    if not whole or abs(int(t)) >= 2**62:
+        raise InputError(f"{name} must be whole microseconds, got {t!r}")
+    return int(t)

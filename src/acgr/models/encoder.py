@@ -1,0 +1,153 @@
+"""The ACGR encoder: Table 9 of the paper's supplement."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from acgr.errors import InputError
+from acgr.graph import PATCH, ExplicitGraph, Graph, Window, build_graph, explicit_graph
+from acgr.graph.lattice import EVENT_INPUTS, FRAME_INPUTS
+from acgr.models.blocks import Embedding
+from acgr.models.config import EncoderConfig
+from acgr.models.graph_layers import FORMS, Carry, JointConv, PooledConv
+from acgr.models.pooling import NO_NODE, pool_nodes, pool_planes, pool_times
+from acgr.models.predictor import Predictor
+from acgr.recordings import Recording
+
+COORDINATES = 3
+POOLING = 4
+STRIDES = {1: PATCH, 2: PATCH * POOLING, 3: PATCH * POOLING**2}
+
+
+class EncoderState(NamedTuple):
+    """Layer 1's work on the slices so far. It is never changed in place, so a stream can go back to it."""
+
+    sensor: tuple[int, int]
+    """Width and height."""
+    graph: Graph
+    """The latest slices."""
+    embedded: tuple[Tensor | None, Tensor]
+    """Their frame nodes and event nodes, before any message has passed."""
+    carries: tuple[Carry, ...]
+    fine: Tensor | None
+    """The first stage's map, if it is wanted."""
+    pooled: tuple[Tensor, Tensor] | None
+    """Layer 2's input and its nodes' times, if there is a layer 2."""
+
+
+class ACGR(Predictor[tuple[Tensor, ...]]):
+    """Frames and events as one graph, turned into feature maps for any backbone.
+
+    Args:
+        config: The graph and the layers' widths.
+        stages: The maps to return, of strides 2, 8 and 32. Layers after the last one are left out.
+    """
+
+    def __init__(self, config: EncoderConfig | None = None, stages: Sequence[int] = (1, 2, 3)) -> None:
+        super().__init__()
+        if not stages or not set(stages) <= set(STRIDES):
+            raise InputError(f"stages must be some of 1, 2 and 3, got {stages}")
+        self.config = config = config or EncoderConfig()
+        self.timing, self.stages = config.timing, tuple(sorted(set(stages)))
+        self.channels = tuple(config.channels[stage - 1] for stage in self.stages)
+        self.strides = tuple(STRIDES[stage] for stage in self.stages)
+
+        width = config.channels[0]
+        self.patch_embedding = Embedding(FRAME_INPUTS, width).requires_grad_(config.frames)
+        self.voxel_embedding = Embedding(EVENT_INPUTS, width).requires_grad_(config.events)
+        self.joint_layer = nn.ModuleList(JointConv(inputs, width, config) for inputs in (width + COORDINATES, width))
+        self.pooled_layers = nn.ModuleList(
+            PooledLayer(*config.channels[stage - 2 : stage], STRIDES[stage], config.radius)
+            for stage in range(2, self.stages[-1] + 1)
+        )
+
+    def use_form(self, form: str) -> None:
+        """Compute layer 1 in the `sparse` form (the default) or the `dense` one. The results are the same."""
+        for conv in self.joint_layer:
+            conv.form = FORMS[form]  # type: ignore[assignment]
+
+    def forward(self, windows: Sequence[Window]) -> tuple[Tensor, ...]:
+        """One (B, C, H, W) map per stage, zero where a cell holds no node."""
+        return self.maps(self.encode(windows))
+
+    def encode(self, windows: Sequence[Window], state: EncoderState | None = None) -> EncoderState:
+        """Run layer 1 on a batch of windows, or on the next slices of the one window in `state`."""
+        graph = self._build(windows, state)
+        embedded = frames, events = self._embed(graph)
+        if frames is not None:
+            frames = torch.cat([frames, graph.frame_positions().to(frames.dtype)], -1)
+        events = torch.cat([events, graph.event_positions().to(events.dtype)], -1)
+
+        carries = []
+        for number, conv in enumerate(self.joint_layer):
+            frames, events, carry = conv(graph, frames, events, state.carries[number] if state else None)
+            carries.append(carry)
+
+        fine = pooled = None
+        if 1 in self.stages:
+            fine = pool_nodes(graph, frames, events, 1, state.fine if state else None)
+        if self.pooled_layers:
+            features, times = state.pooled if state and state.pooled else (None, None)
+            pooled = pool_nodes(graph, frames, events, POOLING, features), pool_times(graph, POOLING, times)
+        return EncoderState((windows[0].width, windows[0].height), graph, embedded, tuple(carries), fine, pooled)
+
+    def maps(self, state: EncoderState) -> tuple[Tensor, ...]:
+        """Run the pooled layers, and return the stages' maps."""
+        maps = [] if state.fine is None else [state.fine]
+        if state.pooled is not None:
+            features, times = state.pooled
+            for stage, layer in enumerate(self.pooled_layers, 2):
+                if stage > 2:
+                    features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
+                features = layer(state.graph, features, times[..., 0])
+                if stage in self.stages:
+                    maps.append(features)
+        return tuple(planes.permute(0, 3, 1, 2) for planes in maps)
+
+    def advance(self, window: Window, state: EncoderState | None) -> EncoderState:
+        return self.encode([window], state)
+
+    def answer(self, state: EncoderState) -> tuple[Tensor, ...]:
+        # The first stage's map is part of a stream's state, which the caller must not be able to change.
+        return tuple(maps[0].clone() for maps in self.maps(state))
+
+    def graph(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> ExplicitGraph:
+        """The graph that layer 1 works on at `t`, with its edges written out."""
+        graph = self._build([self.window(recording, t, frame_delay, frame)], None)
+        with self.evaluating():
+            frames, events = self._embed(graph)
+        nodes = events if frames is None else torch.cat([frames.flatten(0, 2), events])
+        return explicit_graph(graph, nodes, self.config.cross_edges)
+
+    def _build(self, windows: Sequence[Window], state: EncoderState | None) -> Graph:
+        if not self.config.frames:
+            windows = [replace(window, frame=None) for window in windows]
+        if not self.config.events:
+            windows = [replace(window, events=window.events[:0]) for window in windows]
+        return build_graph(windows, self.timing, self.config.radius, self.device, state.graph if state else None)
+
+    def _embed(self, graph: Graph) -> tuple[Tensor | None, Tensor]:
+        dtype = self.dtype
+        events = self.voxel_embedding(graph.counts.to(torch.promote_types(dtype, torch.float32)).log1p().to(dtype))
+        if not len(graph.patches):
+            return None, events
+        frames = self.patch_embedding(graph.patches.flatten(0, 2).to(dtype) / 255)
+        return frames.view(*graph.patches.shape[:3], -1), events
+
+
+class PooledLayer(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, radius: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.first = PooledConv(inputs + COORDINATES, outputs, radius)
+        self.second = PooledConv(outputs, outputs, radius)
+
+    def forward(self, graph: Graph, features: Tensor, times: Tensor) -> Tensor:
+        positions, nodes = graph.plane_positions(times, self.stride), None
+        occupied = times != NO_NODE
+        if not occupied.all():
+            positions, nodes = positions.where(occupied[..., None], 0), occupied.flatten().nonzero()[:, 0]
+        return self.second(self.first(torch.cat([features, positions.to(features.dtype)], -1), nodes), nodes)

@@ -1,0 +1,109 @@
+"""One-shot prediction and streaming, for any module that can advance a state and answer from it."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from acgr.devices import exact_float32
+from acgr.graph import Timing, Window, read_window
+from acgr.models.blocks import Normalised
+from acgr.recordings import Alignment, Recording
+from acgr.streaming import Stream
+
+Result = TypeVar("Result")
+
+
+class Predictor(nn.Module, Generic[Result]):
+    timing: Timing
+
+    def advance(self, window: Window, state: Any) -> Any:
+        raise NotImplementedError
+
+    def answer(self, state: Any) -> Result:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.parameters()).dtype
+
+    def window(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> Window:
+        """The input of a query, as `predict` reads it. A list of windows is a batch for `forward`."""
+        return read_window(recording, t, self.timing, frame_delay, frame)
+
+    def predict(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> Result:
+        """The answer at `t` microseconds, from the events before it and the newest frame at or before it.
+
+        Args:
+            recording: From `acgr.open`.
+            t: The time on the recording's clock.
+            frame_delay: Use only frames that are this many microseconds old, as when they arrive late.
+            frame: Use no frame after the one with this index; -1 uses none.
+        """
+        window = self.window(recording, t, frame_delay, frame)
+        with self.evaluating(), torch.no_grad(), exact_float32(self.device):
+            return self.answer(self.advance(window, None))
+
+    def stream(
+        self,
+        width: int,
+        height: int,
+        alignment: Alignment | None = None,
+        hot_pixels: np.ndarray | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> Stream[Result]:
+        """A stream on a copy of the weights and settings as they are now.
+
+        Args:
+            width: Of the event sensor.
+            height: Of the event sensor.
+            alignment: How frames of another size or view map onto the sensor.
+            hot_pixels: A boolean (height, width) mask of pixels whose events are left out.
+            dtype: The precision to compute in, if not the weights'.
+        """
+        return Stream(_Inference(self.frozen(dtype)), width, height, alignment, hot_pixels)
+
+    def frozen(self, dtype: torch.dtype | None = None) -> Self:
+        """A copy for inference only, with batch norm folded and look-up tables built."""
+        dtype = dtype or self.dtype
+        frozen = copy.deepcopy(self).eval().requires_grad_(False)
+        with torch.no_grad():
+            for module in list(frozen.modules()):
+                if isinstance(module, Normalised) and not isinstance(module.norm, nn.Identity):
+                    module.fold(dtype)
+        return frozen.to(dtype)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        in_training = [module for module in self.modules() if module.training]
+        for module in in_training:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in in_training:
+                module.training = True
+
+
+class _Inference(Generic[Result]):
+    """A frozen predictor as a stream calls it."""
+
+    def __init__(self, predictor: Predictor[Result]) -> None:
+        self.timing, self._predictor, self._device = predictor.timing, predictor, predictor.device
+
+    def advance(self, window: Window, state: Any) -> Any:
+        with torch.inference_mode(), exact_float32(self._device):
+            return self._predictor.advance(window, state)
+
+    def answer(self, state: Any) -> Result:
+        # Not inference mode, whose tensors a user's own trainable layers would refuse.
+        with torch.no_grad(), exact_float32(self._device):
+            return self._predictor.answer(state)

@@ -1,0 +1,116 @@
+"""The anchor-free head of YOLOX (Ge et al., 2021): its layers, its loss and its non-maximum suppression."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import batched_nms
+
+from acgr.models.blocks import ConvBlock
+from acgr.models.results import Detections
+from acgr.models.simota import assign, paired_iou
+from acgr.recordings import Boxes
+
+PRIOR = 0.01
+IOU_WEIGHT = 5.0
+MAX_LOG_SIZE = 8.0
+NMS_IOU = 0.5
+MAX_CANDIDATES = 1000
+MAX_DETECTIONS = 300
+
+
+class Candidates(NamedTuple):
+    """One box per cell of every scale, before suppression."""
+
+    raw: Tensor
+    """(B, A, 5 + classes): offset from the cell's centre and log size, in strides; objectness and class logits."""
+    centres: Tensor
+    strides: Tensor
+
+    def boxes(self) -> Tensor:
+        middle = self.centres + self.raw[..., :2] * self.strides
+        half = self.raw[..., 2:4].clamp(max=MAX_LOG_SIZE).exp() * (self.strides / 2)
+        return torch.cat([middle - half, middle + half], -1)
+
+
+class Branches(nn.Module):
+    """One scale's separate paths to the box and to the class."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.box_block, self.box = ConvBlock(width, width), nn.Conv2d(width, 5, 1)
+        self.class_block, self.label = ConvBlock(width, width // 2), nn.Conv2d(width // 2, classes, 1)
+        with torch.no_grad():
+            for logits in (self.box.get_parameter("bias")[4:], self.label.get_parameter("bias")):
+                logits.fill_(math.log(PRIOR / (1 - PRIOR)))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        outputs = self.box(self.box_block(maps)), self.label(self.class_block(maps))
+        return torch.cat([output.flatten(2).mT for output in outputs], -1)
+
+
+class YoloxHead(nn.Module):
+    def __init__(self, width: int, strides: Sequence[int], classes: int) -> None:
+        super().__init__()
+        self.strides = tuple(strides)
+        self.scales = nn.ModuleList(Branches(width, classes) for _ in strides)
+
+    def forward(self, maps: Sequence[Tensor]) -> Candidates:
+        raw = torch.cat([branches(scale) for branches, scale in zip(self.scales, maps, strict=True)], 1).float()
+        return Candidates(raw, *_cells(tuple(scale.shape[2:] for scale in maps), self.strides, raw.device))
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)  # Cached tensors may meet training later.
+def _cells(sizes: tuple[torch.Size, ...], strides: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
+    grids = [torch.cartesian_prod(*(torch.arange(side) for side in size)).flip(1) + 0.5 for size in sizes]
+    steps = torch.cat([torch.full((len(grid), 1), stride) for grid, stride in zip(grids, strides, strict=True)])
+    return (torch.cat(grids) * steps).to(device), steps.float().to(device)
+
+
+def detection_loss(candidates: Candidates, truths: Sequence[Boxes]) -> dict[str, Tensor]:
+    raw, boxes = candidates.raw, candidates.boxes()
+    true_boxes, true_labels = (torch.from_numpy(array).to(raw.device) for array in _pad(truths))
+    matches, quality = assign(boxes, raw[..., 4:], candidates.centres, candidates.strides, true_boxes, true_labels)
+    positive = matches >= 0
+    samples, cells = positive.nonzero(as_tuple=True)
+    matched, chosen = true_boxes[samples, matches[positive]], raw[positive]
+    strides = candidates.strides[cells]
+    offsets = ((matched[:, :2] + matched[:, 2:]) / 2 - candidates.centres[cells]) / strides
+    log_sizes = ((matched[:, 2:] - matched[:, :2]) / strides).clamp(min=1e-3).log()
+    classes = F.one_hot(true_labels[samples, matches[positive]], raw.shape[-1] - 5) * quality[positive][:, None]
+    terms = {
+        "iou": IOU_WEIGHT * (1 - paired_iou(boxes[positive], matched) ** 2).sum(),
+        "l1": F.l1_loss(chosen[:, :4], torch.cat([offsets, log_sizes], 1), reduction="sum"),
+        "objectness": F.binary_cross_entropy_with_logits(raw[..., 4], positive.float(), reduction="sum"),
+        "class": F.binary_cross_entropy_with_logits(chosen[:, 5:], classes, reduction="sum"),
+    }
+    return {name: term / max(len(cells), 1) for name, term in terms.items()}
+
+
+def _pad(truths: Sequence[Boxes]) -> tuple[np.ndarray, np.ndarray]:
+    most = max(1, *(len(truth.labels) for truth in truths))
+    boxes, labels = np.zeros((len(truths), most, 4), np.float32), np.full((len(truths), most), -1, np.int64)
+    for sample, truth in enumerate(truths):
+        boxes[sample, : len(truth.labels)], labels[sample, : len(truth.labels)] = truth.boxes, truth.labels
+    return boxes, labels
+
+
+def detect(candidates: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
+    raw = candidates.raw[0]
+    best, labels = raw[:, 5:].max(1)
+    scores = raw[:, 4].sigmoid() * best.sigmoid()
+    kept = (scores >= score_threshold).nonzero()[:, 0]
+    if len(kept) > MAX_CANDIDATES:
+        kept = scores.topk(MAX_CANDIDATES).indices
+    boxes = Candidates(raw[kept], candidates.centres[kept], candidates.strides[kept]).boxes().cpu()
+    boxes = boxes.clamp(min=0).minimum(torch.tensor(sensor * 2))
+    scores, labels = scores[kept].cpu(), labels[kept].cpu()
+    order = batched_nms(boxes, scores, labels, NMS_IOU)
+    order = order[(boxes[order, 2:] > boxes[order, :2]).all(1)][:MAX_DETECTIONS]
+    return Detections(boxes[order].numpy(), scores[order].numpy(), labels[order].numpy())

@@ -1,0 +1,171 @@
+"""The sparse convolution in Triton: neighbours are loaded straight into a matrix product, with no atomic adds."""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+BLOCK_NODES = 128
+MAX_SPLITS = 64
+# These change with every call, and Triton would compile again whenever one became 1 or a multiple of 16.
+_SIZES = ["count", "planes", "plane", "padded_width"]
+
+
+@triton.jit
+def _neighbours(
+    events: Any,
+    gain: Any,
+    frames: Any,
+    index: Any,
+    cell: Any,
+    frame_cell: Any,
+    live: Any,
+    plane: Any,
+    channel: Any,
+    IN: tl.constexpr,
+) -> Any:
+    """The sum of the sources in `cell`, in the slice before it and in the frame: (nodes, channels)."""
+    wanted = (channel < IN)[None, :]
+    row = tl.load(index + cell, mask=live, other=0).to(tl.int64)[:, None]
+    total = tl.load(events + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
+    if gain is not None:
+        row = tl.load(index + cell - plane, mask=live, other=0).to(tl.int64)[:, None]
+        before = tl.load(events + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
+        total += before * tl.load(gain + channel[None, :], mask=wanted, other=0.0)
+    if frames is not None:
+        total += tl.load(frames + frame_cell[:, None] * IN + channel[None, :], mask=live[:, None] & wanted, other=0.0)
+    return total
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def convolve_kernel(
+    events: Any,
+    gain: Any,
+    frames: Any,
+    index: Any,
+    cells: Any,
+    weight: Any,
+    out: Any,
+    count: Any,
+    planes: Any,
+    plane: Any,
+    padded_width: Any,
+    SIDE: tl.constexpr,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    BLOCK_NODES: tl.constexpr,
+    BLOCK_IN: tl.constexpr,
+    BLOCK_OUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    node = tl.program_id(0).to(tl.int64) * BLOCK_NODES + tl.arange(0, BLOCK_NODES)
+    live = node < count
+    cell = tl.load(cells + node, mask=live, other=0)
+    frame_cell = cell // plane // planes * plane + cell % plane
+    output = tl.arange(0, BLOCK_OUT)[None, :]
+    total = tl.zeros((BLOCK_NODES, BLOCK_OUT), tl.float32)
+    for tap in range(SIDE * SIDE):
+        step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
+        for first in tl.static_range(0, IN, BLOCK_IN):
+            channel = first + tl.arange(0, BLOCK_IN)
+            sources = _neighbours(events, gain, frames, index, cell + step, frame_cell + step, live, plane, channel, IN)
+            inside = (channel[:, None] < IN) & (output < OUT)
+            matrix = tl.load(weight + (tap * IN + channel[:, None]) * OUT + output, mask=inside, other=0.0)
+            total = tl.dot(sources, matrix, total, input_precision=PRECISION)
+    tl.store(out + node[:, None] * OUT + output, total.to(out.dtype.element_ty), mask=live[:, None] & (output < OUT))
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def weight_gradient_kernel(
+    events: Any,
+    gain: Any,
+    frames: Any,
+    index: Any,
+    cells: Any,
+    grad: Any,
+    out: Any,
+    count: Any,
+    planes: Any,
+    plane: Any,
+    padded_width: Any,
+    SIDE: tl.constexpr,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    BLOCK_NODES: tl.constexpr,
+    BLOCK_IN: tl.constexpr,
+    BLOCK_OUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> None:
+    """One block of one tap's matrix, over a share of the nodes: 25 taps alone would not fill a GPU."""
+    tap, split = tl.program_id(0), tl.program_id(1)
+    step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
+    channel = tl.program_id(2) * BLOCK_IN + tl.arange(0, BLOCK_IN)
+    output = tl.arange(0, BLOCK_OUT)[None, :]
+    total = tl.zeros((BLOCK_IN, BLOCK_OUT), tl.float32)
+    for first in range(split * BLOCK_NODES, count, tl.num_programs(1) * BLOCK_NODES):
+        node = (first + tl.arange(0, BLOCK_NODES)).to(tl.int64)
+        live = node < count
+        cell = tl.load(cells + node, mask=live, other=0)
+        frame_cell = cell // plane // planes * plane + cell % plane
+        sources = _neighbours(events, gain, frames, index, cell + step, frame_cell + step, live, plane, channel, IN)
+        upstream = tl.load(grad + node[:, None] * OUT + output, mask=live[:, None] & (output < OUT), other=0.0)
+        total = tl.dot(tl.trans(sources), upstream, total, input_precision=PRECISION)
+    place = ((split * SIDE * SIDE + tap) * IN + channel[:, None]) * OUT + output
+    tl.store(out + place, total, mask=(channel[:, None] < IN) & (output < OUT))
+
+
+def constants(side: int, inputs: int, outputs: int) -> dict[str, Any]:
+    return {
+        "SIDE": side,
+        "IN": inputs,
+        "OUT": outputs,
+        "BLOCK_NODES": BLOCK_NODES,
+        "BLOCK_IN": 16 if inputs % 32 else 32,
+        "BLOCK_OUT": max(triton.next_power_of_2(outputs), 16),
+        "PRECISION": "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee",
+    }
+
+
+def _launch(kernel: Any, tensors: tuple[Tensor | None, ...], index: Tensor, count: int, known: dict[str, Any]) -> None:
+    _, planes, padded_height, padded_width = index.shape
+    pointers = (None if tensor is None else tensor.contiguous() for tensor in tensors)
+    if count:
+        with torch.cuda.device_of(index):
+            kernel(*pointers, count, planes, padded_height * padded_width, padded_width, **known)
+
+
+def convolve(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    weight: Tensor,
+    index: Tensor,
+    cells: Tensor,
+    count: int,
+) -> Tensor:
+    out = events.new_empty(count, weight.shape[-1])
+    kernel = convolve_kernel[(triton.cdiv(count, BLOCK_NODES),)]
+    _launch(
+        kernel, (events, previous_gain, frames, index, cells, weight, out), index, count, constants(*weight.shape[1:])
+    )
+    return out
+
+
+def weight_gradient(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    grad: Tensor,
+    index: Tensor,
+    cells: Tensor,
+    side: int,
+) -> Tensor:
+    (count, outputs), inputs = grad.shape, events.shape[1]
+    known = constants(side, inputs, outputs)
+    splits = min(triton.cdiv(count, BLOCK_NODES), MAX_SPLITS)
+    shares = grad.new_empty(splits, side, side, inputs, outputs, dtype=torch.float32)
+    kernel = weight_gradient_kernel[(side * side, splits, triton.cdiv(inputs, known["BLOCK_IN"]))]
+    _launch(kernel, (events, previous_gain, frames, index, cells, grad, shares), index, count, known)
+    return shares.sum(0).to(grad.dtype)

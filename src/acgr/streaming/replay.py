@@ -1,0 +1,59 @@
+"""Feeding a recording to a stream at a steady query rate."""
+
+from collections.abc import Iterator, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acgr.errors import InputError
+from acgr.recordings import Recording
+from acgr.recordings.events import between
+from acgr.streaming.stream import Stream
+
+READ_AHEAD = 50_000
+MAX_RATE = 100_000
+
+
+class Answer(NamedTuple):
+    t: int
+    result: Any
+    latency: float
+    """Seconds from handing over the new input to having the result. Reading the file is not counted."""
+
+
+def query_times(recording: Recording, rate: float, start: float = 0.0, stop: float | None = None) -> range:
+    """Times at `rate` Hz, from `start` to `stop` seconds after the recording's first event or frame."""
+    if not 0 < rate <= MAX_RATE:
+        raise InputError(f"the rate must be above 0 and at most {MAX_RATE} Hz, got {rate:g}")
+    if recording.span is None:
+        raise InputError(f"{recording.name}: has no events and no frames")
+    first, last = recording.span
+    length = (last - first) / 1e6
+    if not 0 <= start <= (length if stop is None else min(stop, length)):
+        raise InputError(f"{recording.name}: lasts {length:g} s, and nothing of it lies between the start and the stop")
+    end = last if stop is None else first + round(min(stop, length) * 1e6)
+    return range(first + round(start * 1e6), end + 1, round(1e6 / rate))
+
+
+def replay(recording: Recording, stream: Stream, times: Sequence[int]) -> Iterator[Answer]:
+    """Query a new stream at increasing `times`, reading only the input that those queries use."""
+    reach = stream.timing.reach
+    fed_frame, fed_until, read_until = -1, times[0] - reach, times[0] - reach
+    block = np.empty(0)
+    for t in times:
+        start = max(fed_until, t - reach)
+        if t > read_until:
+            read_until = t + READ_AHEAD
+            block = recording.events(start, read_until)
+        events = between(block, start, t)
+        newest = recording.frame_before(t)
+        image = recording.frame(newest) if newest > fed_frame else None
+
+        began = perf_counter()
+        if image is not None:
+            stream.add_frame(image, recording.frame_times[newest])
+        stream.add_events(events)
+        result = stream.predict(t)
+        yield Answer(t, result, perf_counter() - began)
+        fed_frame, fed_until = newest, t

@@ -1,0 +1,127 @@
+"""The stream: its clock, its anchors and the states that it keeps between queries."""
+
+from dataclasses import replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from acgr.errors import InputError, StreamError
+from acgr.graph import Timing, Window
+from acgr.graph.timing import as_time
+from acgr.recordings.alignment import Alignment, align_frame
+from acgr.recordings.events import as_events, check_sensor, in_time_order
+from acgr.streaming.buffers import EventBuffer, FrameBuffer
+
+MAX_LATENESS = 250_000
+RECENT_STATES = 3
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Streamable(Protocol[Result]):
+    """All that a stream knows of a model."""
+
+    @property
+    def timing(self) -> Timing: ...
+
+    def advance(self, window: Window, state: Any) -> Any:
+        """A new state, with `window`'s slices added to `state` (None at an anchor), which stays as it was."""
+
+    def answer(self, state: Any) -> Result: ...
+
+
+class Stream(Generic[Result]):
+    """Answers as one-shot prediction does, however and whenever the input arrives. Made by `model.stream(...)`.
+
+    Frames, events and queries may be up to 250 ms older than the latest query so far. A stream is for one thread.
+    """
+
+    def __init__(
+        self,
+        model: Streamable[Result],
+        width: int,
+        height: int,
+        alignment: Alignment | None = None,
+        hot_pixels: np.ndarray | None = None,
+    ) -> None:
+        check_sensor(width, height)
+        if hot_pixels is not None and np.shape(hot_pixels) != (height, width):
+            raise InputError(f"hot_pixels: expected a mask of shape {(height, width)}, got {np.shape(hot_pixels)}")
+        self.width, self.height = width, height
+        self._model, self.timing, self._alignment = model, model.timing, alignment
+        self._usable_pixels = None if hot_pixels is None else np.logical_not(hot_pixels)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget all input and queries, as after the camera's clock has started again."""
+        self._events, self._frames = EventBuffer(), FrameBuffer()
+        self._latest_query: int | None = None
+        self._basis: tuple[int, int | None] | None = None
+        # States of the current anchor, each with the slice boundary before which it holds every event.
+        self._closed: list[tuple[int, Any]] = []
+
+    def add_frame(self, image: np.ndarray, t: int) -> None:
+        """Add a uint8 image, (H, W, 3) RGB or (H, W) grey, taken at `t` microseconds."""
+        t = as_time(t)
+        self._check_recent(t, "a frame")
+        self._frames.add(align_frame(image, self.width, self.height, self._alignment), t)
+
+    def add_events(self, events: np.ndarray) -> None:
+        """Add a structured array with fields t, x, y and p, of any length and in any order."""
+        events = as_events(events, self.width, self.height)
+        if self._usable_pixels is not None:
+            events = events[self._usable_pixels[events["y"], events["x"]]]
+        if len(events):
+            events = in_time_order(events)
+            oldest = int(events["t"][0])
+            self._check_recent(oldest, "an event")
+            self._events.add(events)
+            self._closed = [(until, state) for until, state in self._closed if until <= oldest]
+
+    def predict(self, t: int) -> Result:
+        """The answer at `t`, from the events before it and the newest frame at or before it."""
+        t = as_time(t)
+        self._check_recent(t, "a query")
+        frame_time, image = self._frames.newest(t)
+        anchor = self.timing.anchor(t, frame_time)
+        if self._basis != (anchor, frame_time):
+            self._basis, self._closed = (anchor, frame_time), []
+        if not self._closed:
+            window = self._window(anchor, anchor - self.timing.window, anchor)
+            if frame_time is not None and self.timing.keeps_frame(anchor, frame_time):
+                window = replace(window, frame=image, frame_age=anchor - frame_time)
+            self._closed = [(anchor, self._model.advance(window, None))]
+
+        while self._closed[-1][0] > t:
+            self._closed.pop()
+        until, state = self._closed[-1]
+        boundary = t - (t - anchor) % self.timing.slice_length
+        if boundary > until:
+            state = self._extend(state, anchor, until, boundary)
+            # Slightly late events return to a recent state; later ones to the anchor's, which saves the frame's work.
+            self._closed.append((boundary, state))
+            del self._closed[1:-RECENT_STATES]
+        # The open slice may still gain events, so its state is not kept.
+        result = self._model.answer(self._extend(state, anchor, boundary, t))
+        self._move_clock(t)
+        return result
+
+    def _window(self, anchor: int, start: int, stop: int) -> Window:
+        return Window(self.width, self.height, anchor, self._events.between(start, stop))
+
+    def _extend(self, state: Any, anchor: int, start: int, stop: int) -> Any:
+        window = self._window(anchor, start, stop)
+        return self._model.advance(window, state) if len(window.events) else state
+
+    def _move_clock(self, t: int) -> None:
+        if self._latest_query is None or t > self._latest_query:
+            self._latest_query = t
+            self._frames.drop_before(t - MAX_LATENESS)
+            self._events.drop_before(t - MAX_LATENESS - self.timing.reach)
+
+    def _check_recent(self, t: int, what: str) -> None:
+        if self._latest_query is not None and t < self._latest_query - MAX_LATENESS:
+            raise StreamError(
+                f"{what} at t={t} is {(self._latest_query - t) / 1000:g} ms older than the latest query, and a stream "
+                f"goes back {MAX_LATENESS // 1000} ms; call reset() if the clock has started again"
+            )
