@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from acgr.datasets.protocols import LABELLED, Protocol
 from acgr.recordings import Recording
 
 
@@ -23,5 +24,20 @@ class Dataset:
     name: str
     """The data, split and protocol, as printed beside a score."""
     classes: tuple[str, ...]
-    """Empty for depth."""
+    """Empty for depth. Otherwise every clip's labels have exactly these classes."""
     clips: tuple[Clip, ...]
+    protocol: Protocol = LABELLED
+    data: str = ""
+    split: str = ""
+
+    @property
+    def task(self) -> str:
+        return "detection" if self.classes else "depth"
+
+    @property
+    def origin(self) -> str:
+        """Where the truth comes from."""
+        if not self.classes:
+            return "depth maps stored with the data"
+        origins = {clip.recording.labels.origin or "not stated" for clip in self.clips if clip.recording.labels}
+        return "; ".join(sorted(origins))

@@ -1,0 +1,166 @@
+"""From a `DataConfig` to the clips of one split."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from acgr.datasets import dsec, mvsec, own, pku
+from acgr.datasets.base import Clip, Dataset
+from acgr.datasets.config import DataConfig
+from acgr.datasets.protocols import DEPTH_PROTOCOLS, HMNET, Protocol, choose
+from acgr.datasets.tree import Entry, Tree, relabel
+from acgr.errors import InputError
+from acgr.recordings import Recording
+from acgr.recordings.damage import warn
+
+SPLITS = ("train", "val", "test", "all")
+TRAIN_SHARE = 0.8
+# A query reads events from this long before its frame, so training stops this early.
+GUARD = 50_000
+# Labels may run on a little past the last event or frame; further out the sensors say nothing about them.
+OVERHANG = 250_000
+
+
+def find_tree(root: Path) -> Tree | None:
+    layouts = (dsec, mvsec, pku, own) if root.is_dir() else ()
+    return next((tree for layout in layouts if (tree := layout.find(root))), None)
+
+
+def load(config: DataConfig, split: str) -> Dataset:
+    """Open one of `SPLITS`. Events and frames stay on disk."""
+    tree = _tree(config)
+    offered = SPLITS[:-1] if tree.published else SPLITS
+    if split not in offered:
+        raise InputError(f"{tree.title}: has no split {split!r}; choose from {', '.join(offered)}")
+    protocol = choose(config.protocol, tree.protocols, tree.title)
+    entries, cut, notes = _select(tree, config, split)
+    if lacking := [entry for entry in entries if entry.missing]:
+        names = ", ".join(entry.name for entry in lacking[:5]) + ", ..." * (len(lacking) > 5)
+        raise InputError(
+            f"{lacking[0].missing[0]}: is missing; {len(lacking)} of {len(entries)} {split} sequences are incomplete "
+            f"({names}). Complete the download, or name those to use with --sequences"
+        )
+    opened = [tree.view(entry.open(), protocol) for entry in entries]
+    if config.protocol is None and all(each.labels is None and each.depth for each in opened):
+        protocol = HMNET
+    clips = [_whole(recording, protocol, OVERHANG if not tree.published else None) for recording in opened]
+    if cut:
+        clips[0], note = _cut(clips[0], protocol, config.train_frames, split)
+        notes.append(note)
+    classes = _unify_classes(opened, config.classes, protocol, tree.title)
+    split += f" ({'; '.join(notes)})" if notes else ""
+    return Dataset(
+        f"{tree.title}, {split}, {protocol.name} protocol", classes, tuple(clips), protocol, tree.title, split
+    )
+
+
+def _tree(config: DataConfig) -> Tree:
+    if not config.path:
+        raise InputError("give the path of a recording or a data set")
+    path, options = Path(config.path), config.open_options()
+    tree = find_tree(path)
+    if tree is None:
+        if path.is_dir() and not (path / "events.txt").exists():
+            raise InputError(
+                f"{path}: has no native recordings (.h5), and is not DSEC-Detection, PKU-DAVIS-SOD or MVSEC"
+            )
+        return own.one_recording(path, options)
+    if options:
+        raise InputError(
+            f"{path}: is a folder of recordings, but --{min(options).replace('_', '-')} is for a single one"
+        )
+    return tree
+
+
+def _select(tree: Tree, config: DataConfig, split: str) -> tuple[list[Entry], bool, list[str]]:
+    """The split's sequences, whether it is only a part of the one sequence, and what to say beside its name."""
+    named = config.sequences
+    if unknown := sorted(set(named or ()) - {entry.name for entry in tree.entries}):
+        raise InputError(f"{tree.title}: has no sequence {unknown[0]!r}")
+    train = [entry for entry in tree.entries if entry.split == "train"]
+    has_val = any(entry.split == "val" for entry in tree.entries)
+    if config.train_frames is not None and (has_val or len(train) != 1 or split == "all"):
+        raise InputError(f"{tree.title}: --train-frames divides a single recording into train and test")
+    divided = not has_val and (split in ("train", "val") or (split == "test" and tree.held_out_is_test))
+    notes = []
+    if not divided:
+        entries = [entry for entry in tree.entries if split in (entry.split, "all")]
+        if len(entries) < (expected := tree.expected.get(split, 0)) and not named:
+            notes.append(f"only {len(entries)} of {expected} sequences")
+            warn(tree.title, f"the {split} split has {notes[0]}")
+    elif len(train) > 1:
+        count = int(TRAIN_SHARE * len(train))
+        entries = train[:count] if split == "train" else train[count:]
+        notes.append(f"the {'first' if split == 'train' else 'last'} {len(entries)} of {len(train)} recordings")
+    else:
+        entries = train
+    entries = [entry for entry in entries if (entry.name in named if named else not entry.optional)]
+    if not entries:
+        raise InputError(f"{tree.title}: the {split} split has {'none of those' if named else 'no'} sequences")
+    if named:
+        notes.append(f"only {', '.join(entry.name for entry in entries)}")
+    return entries, divided and len(train) == 1, notes
+
+
+def _truth_times(recording: Recording, protocol: Protocol) -> np.ndarray:
+    truth = recording.depth if protocol in DEPTH_PROTOCOLS else recording.labels
+    if truth is None or not len(truth.times):
+        lack = "depth maps" if protocol in DEPTH_PROTOCOLS else "labels; give --labels, or make them with acgr label"
+        raise InputError(f"{recording.name}: has no {lack}")
+    return truth.times
+
+
+def _whole(recording: Recording, protocol: Protocol, overhang: int | None) -> Clip:
+    times = _truth_times(recording, protocol)
+    first, last = recording.span or (0, -1)
+    near = times if overhang is None else times[(times >= first - overhang) & (times <= last + overhang)]
+    if not len(near) or times[-1] < first - OVERHANG or times[0] > last + OVERHANG:
+        raise InputError(
+            f"{recording.name}: the truth ({times[0]} to {times[-1]} us) and the recording ({first} to {last} us) "
+            "share no time"
+        )
+    if len(near) < len(times):
+        warn(recording.name, f"{len(times) - len(near)} labelled instants lie outside the recording and are not used")
+    # The inter-frame protocol's last offset may pass the last frame by the camera's jitter.
+    beyond = GUARD if protocol.sampling == "inter-frame" else 1
+    return Clip(recording, min(first, int(near[0])), max(last, int(near[-1])) + beyond)
+
+
+def _cut(clip: Clip, protocol: Protocol, train_frames: int | None, split: str) -> tuple[Clip, str]:
+    recording = clip.recording
+    truth = _truth_times(recording, protocol)
+    times, unit = (recording.frame_times, "frames") if len(recording.frame_times) else (truth, "labelled instants")
+    count = int(TRAIN_SHARE * len(times)) if train_frames is None else train_frames
+    if not 0 < count < len(times):
+        raise InputError(
+            f"{recording.name}: has {len(times)} {unit}, too few to train on {count} and hold out the rest"
+        )
+    if split == "train":
+        clip, note = replace(clip, stop=int(times[count]) - GUARD), f"the first {count} of {len(times)} {unit}"
+    else:
+        clip, note = replace(clip, start=int(times[count])), f"the last {len(times) - count} of {len(times)} {unit}"
+    if not ((truth >= clip.start) & (truth < clip.stop)).any():
+        raise InputError(f"{recording.name}: nothing is labelled in {note}; change --train-frames")
+    return clip, note
+
+
+def _unify_classes(
+    opened: Sequence[Recording], wanted: Sequence[str] | None, protocol: Protocol, source: str
+) -> tuple[str, ...]:
+    """Give every recording's labels the same classes, and return them."""
+    if protocol in DEPTH_PROTOCOLS:
+        if wanted:
+            raise InputError(f"{source}: the {protocol.name} protocol scores depth, which has no classes")
+        return ()
+    found = tuple(dict.fromkeys(name for each in opened if each.labels for name in each.labels.classes))
+    if unknown := [name for name in wanted or () if name not in found]:
+        raise InputError(f"{source}: has no class {unknown[0]!r}, only {', '.join(map(repr, found))}")
+    classes = tuple(dict.fromkeys(wanted or found))
+    if not classes:
+        raise InputError(f"{source}: its labels name no classes")
+    for recording in opened:
+        if recording.labels and recording.labels.classes != classes:
+            recording.labels = relabel(recording.labels, classes)
+    return classes

@@ -1,0 +1,63 @@
+"""What is on disk, before any of it is opened. Each layout has a function that gives a `Tree`, or None."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from acgr.datasets.protocols import Protocol
+from acgr.recordings import Labels, Recording
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One sequence."""
+
+    name: str
+    split: str
+    open: Callable[[], Recording]
+    missing: tuple[str, ...] = ()
+    """The files that it needs and lacks."""
+    optional: bool = False
+    """Used only when asked for by name."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    title: str
+    protocols: tuple[Protocol, ...]
+    entries: list[Entry]
+    strays: list[str] = field(default_factory=list)
+    published: bool = True
+    held_out_is_test: bool = False
+    """The data comes without splits, so the part held out for validation is also the test split."""
+    expected: Mapping[str, int] = field(default_factory=dict)
+    """Sequences per split, where their names are not published."""
+    view: Callable[[Recording, Protocol], Recording] = lambda recording, _: recording
+    """The recording as a protocol sees it."""
+
+
+def absent(*paths: Path) -> tuple[str, ...]:
+    return tuple(str(path) for path in paths if not path.exists())
+
+
+def visible(paths: Iterable[Path]) -> list[Path]:
+    """In name order, without hidden files such as half-written ones and macOS's `._` twins."""
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def relabel(labels: Labels, classes: tuple[str, ...], merged: Mapping[str, str] | None = None) -> Labels:
+    """Number the boxes by `classes`, after renaming those in `merged`, and delete the others."""
+    names = [(merged or {}).get(name, name) for name in labels.classes]
+    rows = labels.rows.copy()
+    rows["label"] = np.array([classes.index(name) if name in classes else -1 for name in names], int)[rows["label"]]
+    return replace(labels, classes=classes, rows=rows[rows["label"] >= 0])
+
+
+def clip_boxes(labels: Labels, right: float, bottom: float, min_side: float = 0, min_diagonal: float = 0) -> Labels:
+    """Clamp the boxes, then keep those strictly above the given sizes."""
+    rows = labels.rows.copy()
+    rows["box"] = rows["box"].clip(0, [right, bottom] * 2)
+    sides = rows["box"][:, 2:] - rows["box"][:, :2]
+    return replace(labels, rows=rows[(sides > min_side).all(1) & (np.hypot(*sides.T) > min_diagonal)])

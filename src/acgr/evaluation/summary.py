@@ -1,0 +1,127 @@
+"""From results to scores: overall, per class, per condition and against time since the newest frame."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from acgr.datasets import Dataset
+from acgr.evaluation.baselines import Found
+from acgr.evaluation.coco import average_precision
+from acgr.evaluation.depth import METRICS
+from acgr.evaluation.predicting import Result
+from acgr.evaluation.queries import EvalOptions
+from acgr.recordings import Boxes
+
+REPORT_VERSION = 1
+# Ages that differ by no more than a camera's jitter share a row; if that takes too many rows, they are binned.
+JITTER = 1000
+MAX_AGE_ROWS = 12
+
+Scores = dict[str, float | None]
+"""A count (`queries`, or `boxes` for a class) and the metrics, which are None where there is no truth."""
+
+
+@dataclass(frozen=True)
+class Report:
+    data: str
+    split: str
+    protocol: str
+    rules: str
+    labels: str
+    """The origin of the truth."""
+    options: EvalOptions
+    overall: Scores
+    classes: dict[str, Scores]
+    conditions: dict[str, Scores]
+    since_frame: list[Scores]
+    """Each row also has `ms`, its time since the newest frame."""
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names of the metrics, the headline first."""
+        return [name for name in self.overall if name != "queries"]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": REPORT_VERSION, **asdict(self)}
+
+
+def summarise(dataset: Dataset, results: Iterable[Result], options: EvalOptions | None = None) -> Report:
+    """Score results given in any order. A query that was answered twice counts once."""
+    options = options or EvalOptions()
+    # Equal scores are ranked by image, so the order has to be fixed.
+    ordered = [result for _, result in sorted({result.query.index: result for result in results}.items())]
+    overall, classes = _score(dataset, ordered)
+
+    def score(part: Sequence[Result]) -> Scores:
+        return overall if len(part) == len(ordered) else _score(dataset, part)[0]
+
+    conditions = defaultdict(list)
+    for result in ordered:
+        if result.query.condition:
+            conditions[result.query.condition].append(result)
+    return Report(
+        data=dataset.data or dataset.name,
+        split=dataset.split,
+        protocol=dataset.protocol.name,
+        rules=dataset.protocol.summary,
+        labels=dataset.origin,
+        options=options,
+        overall=overall,
+        classes=classes,
+        conditions={name: score(part) for name, part in sorted(conditions.items())},
+        since_frame=[{"ms": round(age / 1000, 1), **score(part)} for age, part in _by_age(ordered, options)],
+    )
+
+
+def _score(dataset: Dataset, results: Sequence[Result]) -> tuple[Scores, dict[str, Scores]]:
+    if dataset.task == "depth":
+        maps = [cast(dict[str, float], result.outcome) for result in results]
+        means = {name: _mean(np.array([errors.get(name, np.nan) for errors in maps])) for name in METRICS}
+        return {"queries": len(results), **means}, {}
+    truths = [cast(Boxes, result.query.truth) for result in results]
+    ignored = [
+        np.zeros(len(truth.labels), bool) if result.query.ignore is None else result.query.ignore
+        for result, truth in zip(results, truths, strict=True)
+    ]
+    table = average_precision(truths, ignored, [cast(Found, each.outcome) for each in results], len(dataset.classes))
+    counted = np.concatenate([truth.labels for truth in truths])[~np.concatenate(ignored)]
+    classes = {
+        name: {"boxes": int((counted == label).sum()), **_box_scores(table[label])}
+        for label, name in enumerate(dataset.classes)
+    }
+    return {"queries": len(results), **_box_scores(table)}, classes
+
+
+def _box_scores(precision: np.ndarray) -> Scores:
+    return {"mAP": _mean(precision), "AP50": _mean(precision[..., 0]), "AP75": _mean(precision[..., 5])}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
+def _by_age(results: Sequence[Result], options: EvalOptions) -> list[tuple[float, list[Result]]]:
+    results = [result for result in results if result.query.age is not None]
+    if not results:
+        return []
+    ages = np.array([result.query.age for result in results])
+    if results[0].query.offset is not None and not options.frame_delay:
+        keys = np.array([result.query.offset for result in results])
+    else:
+        keys = _age_groups(ages)
+    members = [np.flatnonzero(keys == key) for key in np.unique(keys)]
+    return [(float(ages[group].mean()), [results[index] for index in group]) for group in members]
+
+
+def _age_groups(ages: np.ndarray) -> np.ndarray:
+    distinct = np.unique(ages)
+    clusters = np.split(distinct, np.flatnonzero(np.diff(distinct) > JITTER) + 1)
+    if len(clusters) <= MAX_AGE_ROWS and all(np.ptp(cluster) <= 2 * JITTER for cluster in clusters):
+        edges = np.array([cluster[0] for cluster in clusters])
+    else:
+        # Equal counts rather than equal widths: one long gap in the frames must not squeeze the rest into one row.
+        edges = np.quantile(ages, np.arange(5) / 5)
+    return np.searchsorted(edges, ages, side="right")
