@@ -86,8 +86,8 @@ class Canvas:
 
     def texture(self, rng: np.random.Generator, grain: float = 0.0, grain_size: float = 1.0) -> Texture:
         """Finish the drawing, mottled by a share `grain` of its brightness in blotches of `grain_size` metres."""
-        texels: np.ndarray = cv2.resize(self.dots, self._size, interpolation=cv2.INTER_AREA)
-        texels = cv2.sepFilter2D(texels, -1, PIXEL_FOOTPRINT, PIXEL_FOOTPRINT)
+        coarse = cv2.resize(self.dots, self._size, interpolation=cv2.INTER_AREA)
+        texels: np.ndarray = cv2.sepFilter2D(coarse, -1, PIXEL_FOOTPRINT, PIXEL_FOOTPRINT)
         blotches = [math.ceil(side / self._density / grain_size) + 1 for side in self._size[::-1]]
         mottle = rng.uniform(1 - grain, 1 + grain, blotches).astype(np.float32)
         texels[..., :3] *= cv2.resize(mottle, self._size, interpolation=cv2.INTER_CUBIC)[..., None]
