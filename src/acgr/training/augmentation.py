@@ -1,0 +1,93 @@
+"""Flip, zoom, shift and crop, applied alike to a window's frame, its events and its truth."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from acgr.graph import Crop, Window
+from acgr.recordings import Boxes
+from acgr.recordings.events import pack_events
+from acgr.training.recipe import Augmentation
+
+OBJECT_CROP_SHARE = 0.75
+MIN_VISIBLE_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class Sample:
+    window: Window
+    truth: Boxes | np.ndarray
+    """Boxes, or (H, W) metres."""
+
+
+class Axis(NamedTuple):
+    """A place `u` on the sensor goes to `scale * u + offset` in a view that is `length` pixels long."""
+
+    scale: float
+    offset: float
+    length: int
+
+    def copies(self, sensor_length: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each sensor pixel, the first pixel of the view that shows it, and how many do."""
+        shown = np.floor((np.arange(self.length) + 0.5 - self.offset) / self.scale).astype(np.int64)
+        inside = np.flatnonzero((shown >= 0) & (shown < sensor_length))[::-1]
+        first = np.zeros(sensor_length, np.int64)
+        first[shown[inside]] = inside
+        return first, np.bincount(shown[inside], minlength=sensor_length)
+
+
+def augment(sample: Sample, settings: Augmentation, size: tuple[int, int], rng: np.random.Generator) -> Sample:
+    """A random view of `size` (width, height), which is no larger than the sensor."""
+    window, truth = sample.window, sample.truth
+    sensor, view = np.array([window.width, window.height]), np.array(size)
+    zoom = settings.zoom ** rng.uniform(-1, 1) if isinstance(truth, Boxes) else 1.0
+    scale = zoom * np.array([-1 if rng.random() < settings.flip else 1, 1])
+    # Whole pixels, so that without a zoom the frame is not blurred by resampling.
+    offset = np.round(sensor / 2 * (1 - scale) + rng.uniform(-1, 1, 2) * settings.shift * sensor)
+
+    corner = rng.random(2) * (sensor - view)
+    if isinstance(truth, Boxes) and len(truth.boxes) and rng.random() < OBJECT_CROP_SHARE:
+        middle = rng.choice(truth.boxes).reshape(2, 2).mean(0) * scale + offset
+        corner = np.clip(middle - rng.uniform(0.1, 0.9, 2) * view, 0, sensor - view)
+    left, top = corner.astype(int).tolist()
+    moved = transform(sample, Axis(scale[0], offset[0] - left, size[0]), Axis(scale[1], offset[1] - top, size[1]))
+
+    frame = moved.window.frame
+    if frame is not None:
+        frame = cv2.convertScaleAbs(frame, alpha=settings.brightness ** rng.uniform(-1, 1))
+    return Sample(replace(moved.window, frame=frame, crop=Crop(left, top, window.width, window.height)), moved.truth)
+
+
+def transform(sample: Sample, across: Axis, down: Axis) -> Sample:
+    window, truth, size = sample.window, sample.truth, (across.length, down.length)
+    # OpenCV's coordinates count pixel centres.
+    shifts = [axis.offset + (axis.scale - 1) / 2 for axis in (across, down)]
+    matrix = np.array([[across.scale, 0, shifts[0]], [0, down.scale, shifts[1]]])
+    frame = None if window.frame is None else cv2.warpAffine(window.frame, matrix, size)
+    if isinstance(truth, Boxes):
+        truth = _move_boxes(truth, across, down)
+    else:
+        truth = cv2.warpAffine(truth, matrix, size, flags=cv2.INTER_NEAREST, borderValue=np.nan)
+    events = _move_events(window, across, down)
+    return Sample(replace(window, width=size[0], height=size[1], events=events, frame=frame), truth)
+
+
+def _move_events(window: Window, across: Axis, down: Axis) -> np.ndarray:
+    """Each pixel of the view takes one sensor pixel's events, so a zoom leaves no empty rows and no doubled counts."""
+    events = window.events
+    (first_x, wide), (first_y, tall) = across.copies(window.width), down.copies(window.height)
+    copies = wide[events["x"]] * tall[events["y"]]
+    source = np.repeat(np.arange(len(events)), copies)
+    x, y = events["x"][source], events["y"][source]
+    row, column = np.divmod(np.arange(len(source)) - (np.cumsum(copies) - copies)[source], wide[x])
+    return pack_events(events["t"][source], first_x[x] + column, first_y[y] + row, events["p"][source])
+
+
+def _move_boxes(truth: Boxes, across: Axis, down: Axis) -> Boxes:
+    corners = np.sort(truth.boxes.reshape(-1, 2, 2) * [across.scale, down.scale] + [across.offset, down.offset], 1)
+    clipped = corners.clip(0, [across.length, down.length])
+    whole, visible = (np.diff(box, axis=1).prod((1, 2)) for box in (corners, clipped))
+    kept = visible > MIN_VISIBLE_SHARE * whole
+    return Boxes(clipped[kept].reshape(-1, 4).astype(np.float32), truth.labels[kept], truth.tracks[kept])

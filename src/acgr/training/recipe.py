@@ -1,0 +1,152 @@
+"""The settings of a training run. Flags and YAML recipes are both derived from these classes."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from acgr.errors import InputError
+from acgr.models import EncoderConfig
+
+
+def _check(settings: object, low: float, high: float, *names: str) -> None:
+    for name in names:
+        if not low <= (value := getattr(settings, name)) <= high:
+            bounds = f"at least {low:g}" if high == math.inf else f"{low:g} to {high:g}"
+            raise InputError(f"{name.replace('_', '-')} must be {bounds}, got {value}")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Shares of the samples that show what a stream meets. The others fall anywhere after the newest frame.
+
+    Args:
+        at_frame: Asked at a frame's own time.
+        late_frame: The frames of up to the last 100 ms have been dropped, or have not arrived.
+        stale_frame: The same for up to a second.
+        no_frames: Events only.
+        no_events: The frame only.
+    """
+
+    at_frame: float = 0.2
+    late_frame: float = 0.1
+    stale_frame: float = 0.02
+    no_frames: float = 0.03
+    no_events: float = 0.03
+
+    def __post_init__(self) -> None:
+        _check(self, 0, 1, *vars(self))
+        if sum(vars(self).values()) > 1 + 1e-9:
+            raise InputError("the sampling shares add up to more than 1")
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Changes made alike to the frame, the events and the truth.
+
+    Args:
+        flip: The chance of a left-right mirror.
+        zoom: The largest factor to zoom in or out by. Depth is never zoomed, as size tells distance.
+        shift: The largest shift, as a share of the sensor's sides.
+        brightness: The largest factor to brighten or darken the frame by.
+        crop: The width and height to train on, mostly around an object. The default is four times the larger boxes,
+            and the whole sensor for depth.
+    """
+
+    flip: float = 0.5
+    zoom: float = 1.4
+    shift: float = 0.1
+    brightness: float = 1.4
+    crop: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, 0, 1, "flip", "shift")
+        _check(self, 1, 4, "zoom", "brightness")
+        if self.crop is not None and min(self.crop) < 32:
+            raise InputError(f"a crop must be at least 32 pixels a side, got {self.crop}")
+
+
+@dataclass(frozen=True)
+class Adversary:
+    """The second phase, in which a discriminator tells frame nodes from event nodes and the encoder resists it.
+
+    Args:
+        start: The share of the steps after which it begins.
+        weight: The factor on its reversed gradient, reached by a ramp. 0 leaves the phase out.
+    """
+
+    start: float = 0.6
+    weight: float = 0.02
+
+    def __post_init__(self) -> None:
+        _check(self, 0, 1, "start")
+        _check(self, 0, math.inf, "weight")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to train, and how.
+
+    Args:
+        model: The model's name.
+        encoder: The graph and its layers.
+        init: Weights to start from, whose classes may differ.
+        steps: Optimiser steps.
+        batch_size: Samples in a step, on each process.
+        learning_rate: The peak, reached after the warm-up and followed by a linear decay.
+        warmup: The share of the steps spent warming up.
+        weight_decay: Decoupled, on convolutions only.
+        ema: The decay of the weights' moving average, which is what is scored and saved.
+        precision: Mixed bfloat16, plain float32, or the first where the hardware has it.
+        seed: With the step, it determines every sample.
+        checkpoint_every: Steps between checkpoints.
+        validate_every: Steps between validations. There is always one at the end.
+        validation_queries: The most instants that a validation scores.
+        sampling: Which situations are trained on.
+        augment: How samples are varied.
+        adversary: The paper's second phase.
+    """
+
+    model: str = "nano"
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    init: str | None = None
+    steps: int = 1000
+    batch_size: int = 8
+    learning_rate: float = 4e-3
+    warmup: float = 0.03
+    weight_decay: float = 0.05
+    ema: float = 0.99
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    seed: int = 0
+    checkpoint_every: int = 100
+    validate_every: int = 500
+    validation_queries: int = 200
+    sampling: Sampling = field(default_factory=Sampling)
+    augment: Augmentation = field(default_factory=Augmentation)
+    adversary: Adversary = field(default_factory=Adversary)
+
+    def __post_init__(self) -> None:
+        _check(self, 1, math.inf, "steps", "batch_size", "checkpoint_every", "validate_every", "validation_queries")
+        _check(self, 0, math.inf, "learning_rate", "weight_decay", "seed")
+        _check(self, 0, 1, "warmup", "ema")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where to train.
+
+    Args:
+        device: The kind of device; the default is the best here.
+        devices: Processes on each machine, one per GPU.
+        nodes: Machines.
+        workers: Processes that prepare samples, for each device. The default is none on a CPU, and up to 8 otherwise.
+    """
+
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    devices: int = 1
+    nodes: int = 1
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        _check(self, 1, math.inf, "devices", "nodes")
+        if self.workers is not None:
+            _check(self, 0, math.inf, "workers")

@@ -1,0 +1,99 @@
+"""Setting a training run up."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+
+import lightning
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from acgr import datasets
+from acgr.datasets import DataConfig, Dataset
+from acgr.devices import pick_device
+from acgr.errors import InputError
+from acgr.evaluation import Report
+from acgr.files import PathLike
+from acgr.models import Model, create, load
+from acgr.training.folder import RunFolder
+from acgr.training.module import Training, settings_of
+from acgr.training.recipe import Hardware, Recipe
+
+
+def train(
+    data: DataConfig,
+    out: PathLike,
+    recipe: Recipe | None = None,
+    hardware: Hardware | None = None,
+    resume: bool = False,
+    callbacks: Sequence[lightning.Callback] = (),
+) -> Report | None:
+    """Train into the folder `out`. The first process returns the final validation, and any others None."""
+    recipe, hardware = recipe or Recipe(), hardware or Hardware()
+    folder, settings = RunFolder(out), settings_of(data, recipe)
+    folder.check(settings, resume)
+    splits = datasets.load(data, "train"), datasets.load(data, "val")
+    torch.manual_seed(recipe.seed)
+    model = _new_model(recipe, splits[0])
+    if recipe.init and not folder.checkpoint.exists():
+        _start_from(model, recipe.init)
+    training = Training(model, recipe, splits, folder, settings, hardware.workers)
+
+    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
+    logging.getLogger("lightning.fabric").setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        # Lightning's hints are about choices made here on purpose, and users cannot act on its deprecations.
+        warnings.simplefilter("ignore", PossibleUserWarning)
+        warnings.filterwarnings("ignore", module="lightning")
+        trainer = _trainer(hardware, folder, callbacks)
+        trainer.fit(training)
+    return training.report if trainer.is_global_zero else None
+
+
+def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightning.Callback]) -> lightning.Trainer:
+    device = pick_device(hardware.device)
+    if device.type != "cpu" and hardware.devices > torch.accelerator.device_count():
+        raise InputError(f"--devices {hardware.devices}: this machine has {torch.accelerator.device_count()}")
+    return lightning.Trainer(
+        accelerator=device.type,
+        devices=hardware.devices,
+        num_nodes=hardware.nodes,
+        # A batch may have no frames or no events, and the discriminator rests in the first phase.
+        strategy="ddp_find_unused_parameters_true" if hardware.devices * hardware.nodes > 1 else "auto",
+        # A requeued job continues from the run's own checkpoint.
+        plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+        logger=TensorBoardLogger(folder.path, name="", version="tensorboard", default_hp_metric=False),
+        callbacks=list(callbacks),
+        max_epochs=1,
+        use_distributed_sampler=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+def _new_model(recipe: Recipe, dataset: Dataset) -> Model:
+    try:
+        return create(recipe.model, dataset.classes, recipe.encoder)
+    except InputError as error:
+        raise InputError(f"{dataset.name}: is data for {dataset.task}, and {error}") from None
+
+
+def _start_from(model: Model, path: str) -> None:
+    """Copy the weights at `path`. Class outputs are matched by name, and those of new classes start afresh."""
+    source = load(path, "cpu")
+    shared = [name for name in model.classes if name in source.classes]
+    rows = [[each.classes.index(name) for name in shared] for each in (model, source)]
+    stored, same_backend = source.state_dict(), source.config.name == model.config.name
+    for name, tensor in model.state_dict().items():
+        if not (same_backend or (name.startswith("encoder.") and name in stored)):
+            continue
+        per_class = name.split(".")[-2] == "label"
+        if name not in stored or stored[name].shape[per_class:] != tensor.shape[per_class:]:
+            raise InputError(f"{path}: its layer {name} has another size than the recipe's")
+        if per_class:
+            tensor[rows[0]] = stored[name][rows[1]]
+        else:
+            tensor.copy_(stored[name])
