@@ -16,7 +16,7 @@ def run(tmp_path, monkeypatch):
     write_native("drive.h5", gliding(frames=10, condition="low_light"))
 
     def load(path, device):
-        return Fake(["car", "[red]\x1b[2J$\\x$"], lambda recording, t, _: recording.labels.at(t)[:2])
+        return Fake(["car"], lambda recording, t, _: recording.labels.at(t)[:2])
 
     monkeypatch.setitem(vars(acgr), "load", load)
     return lambda flags, data="drive.h5": main(["eval", data, "--weights", "run", *flags.split()])
@@ -46,8 +46,8 @@ def test_a_frame_delay_ages_the_frames(run, tmp_path):
 
 
 def test_names_stay_text(run, capsys):
-    labels = make_labels([(0, (0, 0, 5, 5), 0, 0)], ("car", "[red]\x1b[2J$\\x$"))
-    write_native("$\\x$.h5", make_recording(labels, [0]))
+    labels = make_labels([(0, (0, 0, 5, 5), 0, 0)])
+    write_native("$\\x$.h5", make_recording(labels, [0], condition="[red]\x1b[2J"))
     assert run("--split all --plot r.svg", "$\\x$.h5") == 0
     assert "[red]\\x1b[2J" in capsys.readouterr().out
 

@@ -25,6 +25,7 @@ def noisy_case(seed):
     recordings = []
     for condition in ("day", "night"):
         rows = [(t, box, rng.integers(2), i) for t in times for i, box in enumerate(boxes(rng, rng.integers(5)))]
+        # This track stands still.
         rows += [(t, (70, 70, 90, 90), 0, 9) for t in times[:3]]
         recordings.append(make_recording(make_labels(rows, CLASSES, times), times[::2], condition))
 
@@ -63,9 +64,10 @@ def reference(results, labels=(0, 1, 2)):
     return pytest.approx([None if value < 0 else value for value in scoring.stats[:3]], abs=1e-12)
 
 
-@settings(max_examples=4)
-@given(st.integers(0, 2**31), st.booleans())
-def test_scores_equal_pycocotools(seed, moving):
+@pytest.mark.parametrize("moving", [False, True])
+@pytest.mark.parametrize("seed", range(4))
+def test_scores_equal_pycocotools(seed, moving, monkeypatch):
+    monkeypatch.setattr("acgr.evaluation.coco._BATCH", 5)
     dataset, model = noisy_case(seed)
     results = predict_queries(model, dataset, list_queries(dataset, EvalOptions(moving=moving)))
     report = summarise(dataset, results)

@@ -37,7 +37,9 @@ class Dataset:
     @property
     def origin(self) -> str:
         """Where the truth comes from."""
-        if not self.classes:
-            return "depth maps stored with the data"
-        origins = {clip.recording.labels.origin or "not stated" for clip in self.clips if clip.recording.labels}
-        return "; ".join(sorted(origins))
+        found = {clip.recording.labels.origin or "not stated" for clip in self.clips if clip.recording.labels}
+        boxes = "; ".join(sorted(found))
+        if self.classes:
+            return boxes
+        # Depth maps carry no origin of their own, but boxes beside them show whether the data is simulated.
+        return "depth maps stored with the data" + (f" (its boxes: {boxes})" if boxes else "")

@@ -22,7 +22,10 @@ class Found(NamedTuple):
 
 
 def extrapolate(older: Found, newer: Found, intervals: float) -> Found:
-    """Move `newer` on by `intervals` times the step that each box made since `older`. Unmatched boxes stay."""
+    """Move `newer` on by `intervals` times the step that each centre made since `older`. Unmatched boxes stay.
+
+    Sizes are held, since their change from one frame to the next is mostly the detector's jitter.
+    """
     steps = np.zeros_like(newer.boxes)
     cost = _cost(newer, older)
     # Confident boxes choose first, so that a stray weak one cannot take an object's partner.
@@ -38,9 +41,7 @@ def extrapolate(older: Found, newer: Found, intervals: float) -> Found:
         waiting &= ~follows
     matched, taken = _assign(cost, waiting, free)
     steps[matched] = newer.boxes[matched] - older.boxes[taken]
-    boxes = newer.boxes + intervals * steps
-    boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
-    return newer._replace(boxes=boxes)
+    return newer._replace(boxes=newer.boxes + intervals * np.tile((steps[:, :2] + steps[:, 2:]) / 2, 2))
 
 
 def _cost(newer: Found, older: Found) -> np.ndarray:

@@ -9,40 +9,42 @@ from acgr.evaluation.baselines import Found
 from acgr.recordings import Boxes
 
 MAX_DETECTIONS = 100
+# Matching a batch at a time takes a fifth of the memory that hotcoco needs for all detections at once.
+_BATCH = 256
 
 
 def average_precision(
     truths: Sequence[Boxes], ignored: Sequence[np.ndarray], found: Sequence[Found], classes: int
 ) -> np.ndarray:
     """AP as (classes, 10), for IoU 0.50 to 0.95. NaN for a class with no true box."""
-    images = np.arange(len(truths))
-    truth = hotcoco.COCO.from_arrays(
-        [{"id": image} for image in images.tolist()],
-        [{"id": label, "name": str(label)} for label in range(classes)],
-        np.repeat(images, [len(each.labels) for each in truths]),
-        np.concatenate([each.labels for each in truths]),
-        _corner_and_size([each.boxes for each in truths]),
-        iscrowd=np.concatenate(ignored),
-    )
-    detections = np.column_stack(
-        [
-            np.repeat(images, [len(each.labels) for each in found]),
-            _corner_and_size([each.boxes for each in found]),
-            np.concatenate([each.scores for each in found]),
-            np.concatenate([each.labels for each in found]),
+    params = hotcoco.Params("bbox")
+    params.area_rng, params.area_rng_lbl, params.max_dets = [[0, 1e10]], ["all"], [MAX_DETECTIONS]
+    matching = hotcoco.StreamingEval([{"id": label, "name": str(label)} for label in range(classes)], params=params)
+    for first in range(0, len(truths), _BATCH):
+        images = range(len(truths))[first : first + _BATCH]
+        annotations = [
+            {"image_id": image, "category_id": label, "bbox": box, "area": box[2] * box[3], "iscrowd": int(ignore)}
+            for image in images
+            for box, label, ignore in zip(
+                _corner_and_size(truths[image].boxes).tolist(),
+                truths[image].labels.tolist(),
+                ignored[image],
+                strict=True,
+            )
         ]
-    )
-    scoring = hotcoco.COCOeval(truth, truth.load_res(detections), "bbox")
-    scoring.params.area_rng, scoring.params.area_rng_lbl = [[0, 1e10]], ["all"]
-    scoring.params.max_dets = [MAX_DETECTIONS]
-    scoring.evaluate()
+        boxes, scores, labels = map(np.concatenate, zip(*found[first : first + _BATCH], strict=True))
+        owners = np.repeat(images, [len(found[image].scores) for image in images])
+        matching.update(
+            [{"id": image} for image in images],
+            [{"id": number, **annotation} for number, annotation in enumerate(annotations, 1)],
+            np.column_stack([owners, _corner_and_size(boxes), scores, labels]),
+        )
+    scoring = matching.finalize()
     scoring.accumulate()
     assert scoring.eval is not None
     precision = scoring.eval["precision"][..., 0, 0].mean(1).T
     return np.where(precision < 0, np.nan, precision)
 
 
-def _corner_and_size(boxes: Sequence[np.ndarray]) -> np.ndarray:
-    joined = np.concatenate(boxes).astype(np.float64)
-    joined[:, 2:] -= joined[:, :2]
-    return joined
+def _corner_and_size(boxes: np.ndarray) -> np.ndarray:
+    return np.hstack([boxes[:, :2], boxes[:, 2:].astype(np.float64) - boxes[:, :2]])

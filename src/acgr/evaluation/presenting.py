@@ -38,7 +38,7 @@ def save_plot(report: Report, path: PathLike) -> None:
     for name in ("mAP", "AP50") if report.classes else ("abs_rel", "rms_log"):
         points = [(row["ms"], row[name]) for row in report.since_frame if row[name] is not None]
         axes.plot(*zip(*points, strict=True), marker="o", label=name)
-    axes.set_title("\n".join(_heading(report)), loc="left", fontsize=8, parse_math=False)
+    axes.set_title("\n".join(_heading(report)), loc="left", family="monospace", size=7, parse_math=False)
     axes.set(xlabel="time since the newest frame (ms)", ylim=(0, 1.02 if report.classes else None))
     axes.grid(alpha=0.3)
     axes.legend()
