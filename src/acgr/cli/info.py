@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from acgr.cli.recording_options import add_recording_options, input_paths, open_recording
+from acgr.cli.recording_options import add_recording_options, input_paths, open_options, open_recording
+from acgr.datasets.loading import find_tree
+from acgr.datasets.report import describe
+from acgr.datasets.tree import Tree
+from acgr.errors import InputError
 from acgr.files import check_outputs
+from acgr.recordings import Recording
 from acgr.recordings.summary import summarise
 
 _UNITS = {
@@ -28,16 +33,41 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--picture", type=Path, metavar="FILE", help="draw events and labels over a frame")
     parser.add_argument("--at", type=float, metavar="SECONDS", help="the picture's time from the recording's start")
+    parser.add_argument("--sequence", metavar="NAME", help="describe or draw this sequence of a data set")
     args = parser.parse_args(argv)
     check_outputs([args.picture], input_paths(args))
-    recording = open_recording(args)
-    summary = summarise(recording)
+    root = Path(args.recording)
+    tree = find_tree(root)
+    if tree is None:
+        if args.sequence:
+            raise InputError(f"{root}: is no data set; leave out --sequence")
+        recording = open_recording(args)
+    elif given := open_options(args):
+        raise InputError(f"{root}: is a data set, so --{next(iter(given)).replace('_', '-')} does not apply")
+    elif args.sequence or args.picture:
+        recording = _open_sequence(root, tree, args.sequence)
     if args.picture:
         from acgr.rendering import write_picture
         from acgr.rendering.alignment import draw_alignment
 
         write_picture(args.picture, draw_alignment(recording, args.at))
+    summary = (None if tree is None or args.sequence else describe(root)) or summarise(recording)
     print(json.dumps(summary, indent=2) if args.json else "\n".join(_lines(summary)))
+
+
+def _open_sequence(root: Path, tree: Tree, name: str | None) -> Recording:
+    """By default the first that is complete."""
+    entry = next((entry for entry in tree.entries if not entry.missing and name in (None, entry.name)), None)
+    if entry is None:
+        raise InputError(f"{root}: has no complete sequence{f' named {name!r}' if name else ''}")
+    return entry.open()
+
+
+def _table(rows: list[dict[str, Any]]) -> Iterator[str]:
+    keys = [key for key, value in rows[0].items() if not isinstance(value, dict) and any(row[key] for row in rows)]
+    cells = [keys, *([_printable("-" if row[key] is None else row[key]) for key in keys] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
 
 
 def _lines(summary: dict[str, Any], indent: str = "") -> Iterator[str]:
@@ -50,7 +80,8 @@ def _lines(summary: dict[str, Any], indent: str = "") -> Iterator[str]:
             yield from _lines(value, indent + "  ")
         elif isinstance(value, list):
             yield name
-            yield from (f"{indent}  {_printable(item)}" for item in value)
+            items = _table(value) if isinstance(value[0], dict) else map(_printable, value)
+            yield from (f"{indent}  {item}" for item in items)
         else:
             yield f"{name:<21} {_printable(value)} {'' if indent else _UNITS.get(key, '')}".rstrip()
 

@@ -50,13 +50,13 @@ def _decoding(path: Path) -> AbstractContextManager[None]:
 @dataclass(frozen=True)
 class _File:
     path: Path
+    length: int
     codec: str
 
     def table(self, offset: int, size: int) -> Table:
-        if offset < 0 or not 0 < size <= MAX_PACKET_BYTES:
+        if not 0 < size <= min(MAX_PACKET_BYTES, self.length - offset) or offset < 0:
             raise ValueError(f"a packet of {size} bytes at byte {offset}")
-        payload = read_bytes(self.path, offset, min(size, max(self.path.stat().st_size - offset, 0)))
-        payload, complete = decompress(payload, self.codec)
+        payload, complete = decompress(read_bytes(self.path, offset, size), self.codec)
         if not complete:
             raise ValueError(f"the packet at byte {offset} does not end")
         return Table(payload, 4)
@@ -84,7 +84,7 @@ class _File:
         return image
 
     def indexed_packets(self, index_at: int) -> Iterator[_Packet]:
-        for entry in self.table(index_at, self.path.stat().st_size - index_at).tables(0):
+        for entry in self.table(index_at, self.length - index_at).tables(0):
             if entry.number(2, "q"):
                 stream, size = entry.number(1, "i"), entry.number(1, "i", skip=4)
                 yield _Packet(stream, entry.number(0, "q"), size, entry.number(3, "q"), entry.number(4, "q"))
@@ -124,7 +124,7 @@ def _choose_streams(path: Path, streams: list[_Stream], camera: str | None) -> d
 
 def _list_packets(file: _File, start: int, index_at: int) -> tuple[list[_Packet], bool]:
     """The packets, and whether they come from an intact index."""
-    end = file.path.stat().st_size
+    end = file.length
     if start <= index_at < end:
         try:
             with _decoding(file.path):
@@ -139,7 +139,7 @@ def open_aedat(path: Path, options: OpenOptions) -> StoredRecording:
     with _decoding(path):
         (length,) = struct.unpack("<I", read_bytes(path, len(MAGIC), 4))
         header = Table(read_bytes(path, len(MAGIC) + 4, min(length, 1 << 24)))
-        file = _File(path, _CODECS[header.number(0, "i")])
+        file = _File(path, path.stat().st_size, _CODECS[header.number(0, "i")])
         streams = _choose_streams(path, list(_streams(bytes(header.items(2)))), options.camera)
         size = options.sensor(path, streams["EVTS"].size)
         listed, indexed = _list_packets(file, len(MAGIC) + 4 + length, header.number(1, "q", -1))

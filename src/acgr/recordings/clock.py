@@ -3,6 +3,7 @@
 import numpy as np
 
 from acgr.errors import InputError
+from acgr.recordings.tables import whole_numbers
 
 MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1, "ns": 0.001}
 MAX_BACKWARD_STEP = 100_000
@@ -48,7 +49,7 @@ def check_duration(first: int, last: int, source: object) -> None:
 
 def check_increasing(times: np.ndarray, source: object, what: str = "frame") -> np.ndarray:
     """Return the times of frames or depth maps as int64."""
-    times = np.asarray(times, np.int64)
+    times = whole_numbers(times, source, f"a {what} time (us)")
     if times.ndim != 1:
         raise InputError(f"{source}: expected one time per {what}, got an array of shape {times.shape}")
     stalled = np.flatnonzero(times[1:] <= times[:-1])

@@ -72,4 +72,9 @@ class EventColumns:
         return cls(str(source), positions, unit, options.sensor(source, stated_size))
 
     def events(self, t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+        if self.unit in ("us", "ns") and t.dtype.kind == "f" and np.abs(t).max(initial=0) < 1000 and (t % 1).any():
+            raise InputError(
+                f"{self.source}: times such as {t[t % 1 > 0][0]} do not look like {self.unit}; check --time-unit, "
+                "and that no point groups thousands"
+            )
         return checked_events(to_microseconds(t, self.unit, self.source), x, y, p, self.size, self.source)

@@ -49,16 +49,20 @@ def as_events(events: np.ndarray, width: int, height: int, source: str = "events
     return checked_events(events["t"], events["x"], events["y"], events["p"], (width, height), source)
 
 
+def check_columns(x: np.ndarray, y: np.ndarray, p: np.ndarray, size: tuple[int, int], source: str) -> None:
+    for name, column in (("x", x), ("y", y), ("polarity", p)):
+        if column.dtype.kind == "f" and (broken := column != np.rint(column)).any():
+            raise InputError(f"{source}: {name} must be a whole number, got {column[broken][0]}")
+    if len(p) and (p.min() < -1 or p.max() > 1):
+        raise InputError(f"{source}: polarity must be 0/1 or -1/1, got {p.min():g} to {p.max():g}")
+    check_inside(x, y, *size, source)
+
+
 def checked_events(
     t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, size: tuple[int, int], source: str
 ) -> np.ndarray:
     """Join columns of any numeric type; `t` is in whole microseconds."""
-    for name, column in (("x", x), ("y", y), ("polarity", p)):
-        if column.dtype.kind == "f" and (broken := column != np.rint(column)).any():
-            raise InputError(f"{source}: {name} must be a whole number, got {column[broken][0]}")
-    check_inside(x, y, *size, source)
-    if len(p) and (p.min() < -1 or p.max() > 1):
-        raise InputError(f"{source}: polarity must be 0/1 or -1/1, got {p.min():g} to {p.max():g}")
+    check_columns(x, y, p, size, source)
     return pack_events(t, x, y, p > 0)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from bisect import bisect_left
 from collections import deque
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -14,12 +15,15 @@ import numpy as np
 from acgr.errors import InputError
 from acgr.recordings.clock import check_duration, check_steps
 from acgr.recordings.damage import decoding
-from acgr.recordings.events import EVENT_DTYPE, checked_events, in_time_order
+from acgr.recordings.events import EVENT_DTYPE, between, check_columns, in_time_order, pack_events
 from acgr.recordings.options import OpenOptions
 from acgr.recordings.sources import BLOCK_EVENTS, BlockEvents, EventSource
 from acgr.recordings.stored import StoredRecording
 
-_MAX_OPEN_FILES = 128
+# Each open file holds a few megabytes of decompressed chunks.
+_MAX_OPEN_FILES = 32
+# Loading Numba takes half a second, which only large ranges win back.
+_COMPILED_FROM = 300_000
 _opened: deque["weakref.ref[Hdf5File]"] = deque()
 
 
@@ -81,11 +85,19 @@ class _Columns:
         self.offset = int(np.asarray(file.read("t_offset")).item()) if "t_offset" in file.root else 0
 
     def times(self, rows: slice) -> np.ndarray:
-        return np.add(self.file.read("events/t", rows), self.offset, dtype=np.int64, casting="unsafe")
+        return self.file.read("events/t", rows).astype(np.int64) + self.offset
 
-    def events(self, rows: slice, times: np.ndarray | None = None) -> np.ndarray:
+    def events(self, rows: slice, stored_times: np.ndarray | None = None) -> np.ndarray:
+        t = self.file.read("events/t", rows) if stored_times is None else stored_times
         x, y, p = (self.file.read(f"events/{name}", rows) for name in "xyp")
-        return checked_events(self.times(rows) if times is None else times, x, y, p, self.size, self.name)
+        check_columns(x, y, p, self.size, self.name)
+        if len(t) < _COMPILED_FROM or not all(column.dtype.isnative for column in (t, x, y)):
+            return pack_events(t.astype(np.int64) + self.offset, x, y, p > 0)
+        from acgr.recordings.interleave import interleave
+
+        events = np.empty(len(t), EVENT_DTYPE)
+        interleave(events.view(np.int64), t, x, y, p > 0, self.offset)
+        return events
 
 
 class _IndexedEvents:
@@ -120,17 +132,20 @@ class _IndexedEvents:
         # One row more at each end shows whether the index told the truth.
         first = max(self._row(min((start - columns.offset) // 1000, self._milliseconds - 1)) - 1, 0)
         last = min(self._row(-((columns.offset - stop) // 1000)) + 1, columns.count)
-        times = columns.times(slice(first, max(first, last)))
-        if last <= first or (first and times[0] >= start) or (last < columns.count and times[-1] < stop):
+        t = columns.file.read("events/t", slice(first, max(first, last)))
+        low, high = start - columns.offset, stop - columns.offset
+        if not (ordered := (t[1:] >= t[:-1]).all()):
+            check_steps(t.astype(np.int64) + columns.offset, columns.name)
+        if last <= first or (first and t[0] >= low) or (last < columns.count and t[-1] < high):
             raise InputError(f"{columns.name}: ms_to_idx does not match the event times near {start} us")
-        if (times[1:] >= times[:-1]).all():
-            skip, end = np.searchsorted(times, (start, stop)).tolist()
-            return columns.events(slice(first + skip, first + end), times[skip:end])
-        check_steps(times, columns.name)
-        return in_time_order(columns.events(slice(first, last), times)[(times >= start) & (times < stop)])
+        if not ordered:
+            return between(in_time_order(columns.events(slice(first, last), t)), start, stop)
+        # np.searchsorted would first copy the times to the type of the bounds.
+        skip, end = bisect_left(t, low), bisect_left(t, high)
+        return columns.events(slice(first + skip, first + end), t[skip:end])
 
     def cuts(self) -> np.ndarray:
-        return self._columns.times(slice(None, None, 8 * BLOCK_EVENTS))
+        return self._columns.times(slice(None, None, 4 * BLOCK_EVENTS))
 
 
 def dsec_events(file: Hdf5File, size: tuple[int, int]) -> EventSource:

@@ -1,5 +1,6 @@
 """Boxes over time."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from acgr.recordings.tables import whole_numbers
 
 BOX_DTYPE = np.dtype([("t", np.int64), ("box", np.float32, 4), ("label", np.int64), ("track", np.int64)])
 NO_TRACK = -1
+_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f]+")
 # Objects do not move in straight lines for longer than this, so labels further apart are not interpolated.
 MAX_INTERPOLATION_GAP = 250_000
 
@@ -86,9 +88,9 @@ def make_labels(
     origin: str = "",
 ) -> Labels:
     """Check and sort the columns of a label file. `times` are the labelled instants, the rest one entry per box."""
-    named = not isinstance(classes, str) and all(isinstance(name, str) and name for name in classes)
+    named = not isinstance(classes, str) and all(isinstance(name, str) and _NAME.fullmatch(name) for name in classes)
     if not named or len(set(classes)) < len(classes):
-        raise InputError(f"{source}: the classes must be distinct names, got {classes!r:.200}")
+        raise InputError(f"{source}: the classes must be distinct, printable names, got {classes!r:.200}")
     rows = np.empty(np.size(t), BOX_DTYPE)
     for field, column, what in (("t", t, "a time (us)"), ("label", label, "a class"), ("track", track, "a track")):
         rows[field] = whole_numbers(np.asarray(column), source, what)

@@ -7,6 +7,7 @@ import numpy as np
 from acgr.errors import InputError
 from acgr.recordings.alignment import Alignment, align_frame
 from acgr.recordings.base import Recording
+from acgr.recordings.clock import check_increasing
 from acgr.recordings.events import as_events, between, check_sensor, in_time_order
 
 
@@ -23,11 +24,9 @@ class ArrayRecording(Recording):
     ) -> None:
         check_sensor(width, height, name)
         self.name, self.width, self.height = name, width, height
-        self.frame_times = np.asarray(frame_times, np.int64)
+        self.frame_times = check_increasing(np.asarray(frame_times), name)
         if len(frames) != len(self.frame_times):
             raise InputError(f"{name}: {len(frames)} frames but {len(self.frame_times)} frame times")
-        if (np.diff(self.frame_times) <= 0).any():
-            raise InputError(f"{name}: frame times must increase")
         self._events = in_time_order(as_events(events, width, height, name))
         self._events.flags.writeable = False
         self._frames = frames
@@ -39,6 +38,9 @@ class ArrayRecording(Recording):
 
     def events(self, start: int | None = None, stop: int | None = None) -> np.ndarray:
         return between(self._events, start, stop)
+
+    def _cuts(self) -> np.ndarray:
+        return self._events["t"][:: 1 << 18]
 
     def frame(self, index: int) -> np.ndarray:
         return align_frame(self._frames[index], self.width, self.height, self._alignment, self.name)

@@ -19,9 +19,7 @@ from acgr.recordings.tables import read_table, time_type, unit_in
 def read_timestamps(path: Path, unit: str | None = None) -> np.ndarray:
     """One time a line, in the only numeric column or in the one that a heading names."""
     table, lines = read_table(path)
-    named = [
-        (at, name) for heading in table.headings[:1] for at, name in enumerate(heading) if column_role(name) == "t"
-    ]
+    named = [(at, name) for heading in table.headings for at, name in enumerate(heading) if column_role(name) == "t"]
     numeric = table.numeric_columns(lines[0])
     if len(named) != 1 and len(numeric) != 1:
         raise InputError(f"{path}: has {len(numeric)} columns of numbers; name the one with the times 't' in a heading")
@@ -32,6 +30,8 @@ def read_timestamps(path: Path, unit: str | None = None) -> np.ndarray:
     if unit is None:
         raise InputError(f"{path}: the file does not state its time unit; give --timestamps-unit s, ms, us or ns")
     (times,) = table.numbers(lines, table.first_row, {column: time_type(unit)})
+    if unit in ("us", "ns") and len(times) > 1 and (np.diff(times) == 1).all():
+        raise InputError(f"{path}: holds frame numbers, not times")
     return check_increasing(to_microseconds(times, unit, path), path)
 
 
@@ -92,7 +92,8 @@ def _check_overlap(recording: StoredRecording, options: OpenOptions) -> None:
 
 
 def pair(recording: StoredRecording, options: OpenOptions) -> None:
-    frames, own_times = recording.raw_frames, recording.frame_times
+    frames = recording.raw_frames
+    own_times: np.ndarray | None = recording.frame_times
     if options.frames and options.frames != recording.frames_from:
         frames = open_frames(options.frames)
         own_times = frames.times

@@ -17,7 +17,12 @@ from acgr.recordings.sources import BLOCK_EVENTS, BlockEvents, read_bytes
 from acgr.recordings.stored import StoredRecording
 
 _HEADER_LINE = re.compile(rb"% ([^\x00-\x08\x0a-\x1f]*)\r?\n")
-_DECODERS = {"2": (decode_evt2, "<u4"), "3": (decode_evt3, "<u2"), "dat": (decode_dat, "<u8")}
+_Decoder = Callable[[np.ndarray, Any], Decoded]
+_DECODERS: dict[str, tuple[_Decoder, str]] = {
+    "2": (decode_evt2, "<u4"),
+    "3": (decode_evt3, "<u2"),
+    "dat": (decode_dat, "<u8"),
+}
 # Older headers give no geometry, but their plugin is named after the sensor.
 _SENSORS = {"gen3": (640, 480), "gen31": (640, 480), "gen4": (1280, 720), "gen41": (1280, 720), "imx636": (1280, 720)}
 _DAT_EVENT_TYPES = (0, 12)
@@ -27,7 +32,7 @@ _DAT_EVENT_TYPES = (0, 12)
 class _Words:
     path: Path
     size: tuple[int, int]
-    decode: Callable[[np.ndarray, Any], Decoded]
+    decode: _Decoder
     dtype: np.dtype
 
     def _block(self, offset: int, state: Any) -> Decoded:

@@ -79,7 +79,7 @@ def _evt3_preamble(words: np.ndarray, kinds: np.ndarray) -> bytes:
     if (base := positions[_VECTOR_BASE]) >= 0:
         moved = 12 * np.count_nonzero(kinds[base:] == _VECTOR_12) + 8 * np.count_nonzero(kinds[base:] == _VECTOR_8)
         word = int(words[base])
-        preamble[kept.index(base)] = word & 0xF800 | min((word & 0x7FF) + moved, 0x7FF)
+        preamble[kept.index(base)] = word & 0xF800 | min((word & 0x7FF) + int(moved), 0x7FF)
     return preamble.tobytes()
 
 

@@ -25,11 +25,22 @@ from acgr.recordings.stored import LazyFrames, StoredRecording
 MAGIC = b"#ROSBAG V2.0\n"
 _MESSAGE, _BAG_HEADER, _CHUNK, _CONNECTION = b"\x02", b"\x03", b"\x05", b"\x07"
 _EVENT = np.dtype([("x", "<u2"), ("y", "<u2"), ("seconds", "<u4"), ("nanoseconds", "<u4"), ("p", "u1")])
-# Prophesee's and iniVation's drivers copied the layout of dvs_msgs.
-_EVENT_TYPES = ("dvs_msgs/EventArray", "prophesee_event_msgs/EventArray", "dv_ros_msgs/EventArray")
+# Prophesee's driver uses the layout of dvs_msgs.
+_EVENT_TYPES = ("dvs_msgs/EventArray", "prophesee_event_msgs/EventArray")
 _IMAGE, _COMPRESSED_IMAGE = "sensor_msgs/Image", "sensor_msgs/CompressedImage"
-_TO_RGB = {"bgr8": cv2.COLOR_BGR2RGB, "bgra8": cv2.COLOR_BGRA2RGB, "rgba8": cv2.COLOR_RGBA2RGB}
-_CHANNELS = {"mono8": 1, "8UC1": 1, "rgb8": 3, "bgr8": 3, "rgba8": 4, "bgra8": 4}
+# The bytes a pixel, and the conversion to RGB.
+_ENCODINGS = {
+    "mono8": (1, None),
+    "8UC1": (1, None),
+    "rgb8": (3, None),
+    "bgr8": (3, cv2.COLOR_BGR2RGB),
+    "rgba8": (4, cv2.COLOR_RGBA2RGB),
+    "bgra8": (4, cv2.COLOR_BGRA2RGB),
+    "bayer_rggb8": (1, cv2.COLOR_BayerRGGB2RGB),
+    "bayer_bggr8": (1, cv2.COLOR_BayerBGGR2RGB),
+    "bayer_gbrg8": (1, cv2.COLOR_BayerGBRG2RGB),
+    "bayer_grbg8": (1, cv2.COLOR_BayerGRBG2RGB),
+}
 
 
 class _Record(NamedTuple):
@@ -136,11 +147,12 @@ class _Bag:
                 return decode_image(np.frombuffer(_sized(message, _sized(message, at)[1])[0], np.uint8), self.path)
             height, width = struct.unpack_from("<II", message, at)
             name, at = _sized(message, at + 8)
-            if (encoding := name.decode()) not in _CHANNELS:
-                raise InputError(f"{self.path}: {encoding!r} images are not read, only {', '.join(_CHANNELS)}")
+            if (encoding := name.decode()) not in _ENCODINGS:
+                raise InputError(f"{self.path}: {encoding!r} images are not read, only {', '.join(_ENCODINGS)}")
             rows = np.frombuffer(_sized(message, at + 5)[0], np.uint8).reshape(height, -1)
-            image = rows[:, : width * _CHANNELS[encoding]].reshape(height, width, -1)
-            return cv2.cvtColor(image, _TO_RGB[encoding]) if encoding in _TO_RGB else image.copy()
+            channels, conversion = _ENCODINGS[encoding]
+            image = rows[:, : width * channels].reshape(height, width, channels)
+            return image.copy() if conversion is None else cv2.cvtColor(image, conversion)
 
 
 class _Survey:

@@ -25,7 +25,7 @@ def summarise(recording: Recording) -> dict[str, Any]:
 def _events(recording: Recording) -> dict[str, Any]:
     count = positive = silence = peak = 0
     first, last = recording.event_span or (None, None)
-    previous, open_bin, open_count = first, 0, 0
+    previous, open_bin, open_count = first or 0, 0, 0
     for events in recording.event_chunks():
         times = np.ascontiguousarray(events["t"])
         count += len(events)

@@ -10,7 +10,9 @@ import numpy as np
 from acgr.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_COMMENTS = ("#", "%", "//")
+_AMBIGUOUS_COMMA = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+# A spreadsheet's #DIV/0! or #N/A is a broken cell, not a comment.
+_COMMENT = re.compile(r"(^\s*(%|//)|(^|\s)#(?![A-Z/0]+[!?]|N/A)).*")
 _FLAGS = {"true": "1", "false": "0"}
 _UNITS = {
     "s": "s|secs?|seconds?",
@@ -44,14 +46,13 @@ def decode_lines(raw: bytes, source: object) -> list[str]:
 
 def _delimiter(line: str) -> str | None:
     """None stands for runs of white space."""
-    line = re.sub(r'"[^"]*"', "0", line.partition("#")[0])
+    line = re.sub(r'"[^"]*"', "0", line)
     if re.fullmatch(r"\s*\S+(\s+[^\s,]\S*)+\s*", line) and not re.search(r"[;|\t]|,(\s|$)", line):
         return None if all(_NUMBER.fullmatch(field) for field in line.split() if "," in field) else ","
     return next((mark for mark in ";|\t," if mark in line.strip()), None)
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
-    line = line.partition("#")[0]
     if delimiter == "," and '"' in line:
         # A quoted comma is a decimal mark; the placeholder keeps it from splitting the field.
         line = re.sub(r'"[^"]*"', lambda quoted: quoted[0].replace(",", "\0"), line)
@@ -61,12 +62,17 @@ def _split(line: str, delimiter: str | None) -> list[str]:
     return fields
 
 
-def _is_row(line: str) -> bool:
-    fields = [field for field in _split(line, _delimiter(line)) if field]
-    numbers = [bool(_NUMBER.fullmatch(field)) for field in fields]
-    if not fields or line.lstrip().startswith(_COMMENTS):
-        return False
-    return 2 * sum(numbers) > len(fields) or (numbers[0] and 2 * sum(numbers) == len(fields))
+def _numeric_fields(line: str) -> list[bool]:
+    line = _COMMENT.sub("", line)
+    return [bool(_NUMBER.fullmatch(field)) for field in _split(line, _delimiter(line)) if field]
+
+
+def _is_row(lines: Sequence[str], number: int) -> bool:
+    """A title may hold a number too, so a line that is half text must open with one or be like the next."""
+    numeric = _numeric_fields(lines[number])
+    if numeric and 2 * sum(numeric) == len(numeric):
+        return numeric[0] or [numeric] == [_numeric_fields(line) for line in lines[number + 1 : number + 2]]
+    return 2 * sum(numeric) > len(numeric)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class TextTable:
 
     source: str
     delimiter: str | None
+    decimal_comma: bool
     width: int
     first_row: int
     """The number of lines above the rows."""
@@ -83,17 +90,23 @@ class TextTable:
 
     @classmethod
     def sniff(cls, lines: Sequence[str], source: object, skip: int = 0) -> "TextTable":
-        first = next((number for number in range(skip, len(lines)) if _is_row(lines[number])), None)
+        first = next((number for number in range(skip, len(lines)) if _is_row(lines, number)), None)
         if first is None:
             raise InputError(f"{source}: has no rows of numbers")
-        delimiter = _delimiter(lines[first])
-        width = len(_split(lines[first], delimiter))
+        rows = [_COMMENT.sub("", line) for line in lines[first : first + 100]]
+        delimiter = _delimiter(rows[0])
+        width = len(_split(rows[0], delimiter))
+        commas = (field for row in rows for field in _split(row, delimiter) if "," in field)
+        decimal_comma = any(_NUMBER.fullmatch(field) and not _AMBIGUOUS_COMMA.fullmatch(field) for field in commas)
         above = (re.sub(r"\s+(?=[(\[])", "", line.lstrip("#%/ ")) for line in reversed(lines[:first]))
         headings = (tuple(_split(line, _delimiter(line))) for line in above)
-        return cls(str(source), delimiter, width, first, tuple(each for each in headings if len(each) == width))
+        fitting = tuple(heading for heading in headings if len(heading) == width)
+        return cls(str(source), delimiter, decimal_comma, width, first, fitting)
 
     def numeric_columns(self, line: str) -> list[int]:
-        return [at for at, field in enumerate(_split(line, self.delimiter)) if _NUMBER.fullmatch(field)]
+        return [
+            at for at, field in enumerate(_split(_COMMENT.sub("", line), self.delimiter)) if _NUMBER.fullmatch(field)
+        ]
 
     def is_partial(self, line: str) -> bool:
         """Whether a line is only the beginning of a row."""
@@ -103,8 +116,8 @@ class TextTable:
     def fields(self, lines: Sequence[str], first_line: int) -> Iterator[tuple[int, list[str]]]:
         """Each row with its line number. `first_line` is the number of lines before `lines`."""
         for number, line in enumerate(lines, first_line + 1):
-            fields = _split(line, self.delimiter)
-            if fields and not fields[0].startswith(_COMMENTS) and tuple(fields) not in self.headings:
+            fields = _split(_COMMENT.sub("", line), self.delimiter)
+            if fields and tuple(fields) not in self.headings:
                 if len(fields) != self.width:
                     raise InputError(
                         f"{self.source}: line {number} has {len(fields)} fields, not {self.width}: {line[:80]!r}"
@@ -114,10 +127,13 @@ class TextTable:
     def numbers(self, lines: Sequence[str], first_line: int, columns: dict[int, type]) -> list[np.ndarray]:
         """The chosen columns, each parsed as the given floating type."""
         dtype = np.dtype([(str(column), columns.get(column, "U1")) for column in range(self.width)])
+        text = "".join(lines)
+        if any(mark in text for mark in ("#", "%", "//")):
+            lines = [_COMMENT.sub("", line) for line in lines]
         try:
             # The row of zeros keeps loadtxt from warning where there is no other.
             zeros = (self.delimiter or " ").join("0" * self.width)
-            rows = np.loadtxt([zeros, *lines], dtype, delimiter=self.delimiter, quotechar='"', ndmin=1)[1:]
+            rows = np.loadtxt([zeros, *lines], dtype, None, self.delimiter, ndmin=1)[1:]
             parsed = [rows[str(column)] for column in columns]
             if all(np.isfinite(column).all() for column in parsed):
                 return parsed
@@ -134,7 +150,7 @@ class TextTable:
         field = _FLAGS.get(field.lower(), field).replace("\N{MINUS SIGN}", "-")
         if not _NUMBER.fullmatch(field) or not np.isfinite(float(field.replace(",", "."))):
             raise InputError(f"{self.source}: line {line}: {field[:40]!r} is not a plain number")
-        if re.fullmatch(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}", field):
+        if not self.decimal_comma and _AMBIGUOUS_COMMA.fullmatch(field):
             raise InputError(
                 f"{self.source}: line {line}: the comma in {field!r} may mark decimals or thousands; "
                 "save the numbers with a decimal point and no grouping"

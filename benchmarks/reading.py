@@ -1,0 +1,108 @@
+"""How fast recordings are read: `python benchmarks/reading.py`. Needs the dev extra and about 2 GB of scratch space.
+
+All files hold simulated, uniformly random events. Times are CPU time on one core, with the files in the page cache.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import h5py
+import hdf5plugin
+import numpy as np
+
+import acgr
+from acgr.recordings import write_native
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import event_files
+
+SIZE = (640, 480)
+EVENTS_A_SECOND = 10_000_000
+WINDOW = 100_000
+# VmHWM starts afresh in a new program, which ru_maxrss does not.
+READ_WINDOWS = f"""
+import sys, numpy as np, acgr
+recording = acgr.open(sys.argv[1], size={SIZE})
+for start in np.random.default_rng(0).integers(*recording.event_span, 30).tolist():
+    recording.events(start, start + {WINDOW})
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
+def write_long_dsec(path: Path, count: int) -> None:
+    """A second of events, repeated, under the filter that DSEC uses."""
+    second = event_files.random_events(EVENTS_A_SECOND, 0, 1_000_000, SIZE)
+    index = np.searchsorted(second["t"], np.arange(0, 1_000_000, 1000))
+    blosc = hdf5plugin.Blosc("zstd", 1, hdf5plugin.Blosc.BITSHUFFLE)
+    seconds = count // EVENTS_A_SECOND
+    with h5py.File(path, "w") as file:
+        for name, dtype in zip("txyp", ("u4", "u2", "u2", "u1"), strict=True):
+            column = file.create_dataset(f"events/{name}", (seconds * len(second),), dtype, chunks=(1 << 16,), **blosc)
+            for step in range(seconds):
+                values = second[name] + step * 1_000_000 if name == "t" else second[name]
+                column[step * len(second) : (step + 1) * len(second)] = values.astype(dtype)
+        file["ms_to_idx"] = np.concatenate([index + step * len(second) for step in range(seconds)]).astype("u8")
+        file["t_offset"] = 0
+
+
+def windows(folder: Path, count: int) -> None:
+    paths = {events: folder / f"{events}.h5" for events in (count // 10, count)}
+    for events, path in paths.items():
+        write_long_dsec(path, events)
+        peak = subprocess.run([sys.executable, "-c", READ_WINDOWS, path], capture_output=True, check=True).stdout
+        print(f"peak memory, {events / 1e6:.0f}M events: {int(peak) / 1024:.0f} MiB")
+    recording = acgr.open(paths[count], size=SIZE)
+    ours, bare = [], []
+    with h5py.File(paths[count]) as file:
+        columns, index = [file[f"events/{name}"] for name in "txyp"], file["ms_to_idx"][:]
+        rng = np.random.default_rng(0)
+        # The two read different windows, so that neither finds chunks that the other has just decompressed.
+        for start, other in rng.integers(0, 1000 * (len(index) - 1) - WINDOW, (60, 2)).tolist():
+            rows = slice(index[other // 1000], index[(other + WINDOW) // 1000])
+            bare.append(cpu_seconds(lambda rows=rows: [column[rows] for column in columns]))
+            ours.append(cpu_seconds(partial(recording.events, start, start + WINDOW)))
+    mine, theirs = 1000 * np.median(ours), 1000 * np.median(bare)
+    print(f"a random 100 ms window: {mine:.1f} ms; bare h5py: {theirs:.1f} ms; ratio {mine / theirs:.2f}")
+
+
+def formats(folder: Path, count: int) -> None:
+    events = event_files.random_events(count, 1_000_000, count * 1_000_000 // EVENTS_A_SECOND, SIZE)
+    writers = event_files.WRITERS | {
+        "events.aedat4": partial(event_files.write_aedat, packet=10_000),
+        "events.bag": partial(event_files.write_bag, packet=30_000, fast=True),
+        "native.h5": lambda path, events, size: write_native(path, acgr.open(events, size=size)),
+    }
+    print("format            open, ms   read, M events/s   both, M events/s")
+    for name, write in writers.items():
+        written = events[: count // 10] if name.endswith(".csv") else events
+        write(folder / name, written, SIZE)
+        open_file = partial(acgr.open, folder / name, size=SIZE)
+        opening = min(cpu_seconds(open_file) for _ in range(3))
+        reading = min(cpu_seconds(partial(sum, map(len, open_file().event_chunks()))) for _ in range(3))
+        millions = len(written) / 1e6
+        print(f"{name:<17} {1000 * opening:>8.0f} {millions / reading:>18.1f} {millions / (opening + reading):>18.1f}")
+        (folder / name).unlink()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--window-events", type=int, default=200_000_000, help="at least 100M; 0 skips this part")
+    parser.add_argument("--format-events", type=int, default=4_000_000, help="0 skips this part")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.window_events:
+            windows(Path(scratch), args.window_events)
+        if args.format_events:
+            formats(Path(scratch), args.format_events)

@@ -1,0 +1,194 @@
+"""Writers of each event format, from its specification or through its maker's library, never through acgr."""
+
+import datetime
+
+import av
+import h5py
+import hdf5plugin
+import numpy as np
+
+SIZE = (64, 48)
+FIELDS = [("t", "<i8"), ("x", "<i2"), ("y", "<i2"), ("p", "i1")]
+
+
+def random_events(count=2000, start=1_000_000, duration=400_000, size=SIZE, seed=0):
+    rng = np.random.default_rng(seed)
+    events = np.empty(count, FIELDS)
+    events["t"] = np.sort(rng.integers(start, start + duration, count))
+    events["x"], events["y"], events["p"] = (rng.integers(0, top, count) for top in (*size, 2))
+    return events
+
+
+def random_images(count, shape=(48, 64, 3)):
+    return np.random.default_rng(1).integers(0, 256, (count, *shape), np.uint8)
+
+
+def assert_same(found, expected):
+    for name in "txyp":
+        np.testing.assert_array_equal(found[name], expected[name], err_msg=name)
+
+
+def damaged_copies(content, count):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        copy = bytearray(content)
+        for _ in range(rng.integers(1, 4)):
+            # Headers are where most of the parsing is.
+            at = int(rng.integers(min(len(copy), rng.choice([200, 10**9])) + 1))
+            patch = [rng.bytes(1), rng.bytes(4), b"\xff" * 4, bytes(8), b"", b"9" * 20, b"-", b'"'][rng.integers(8)]
+            copy[at : at + rng.choice([len(patch)] * 6 + [1, 10**9])] = patch
+        yield copy
+
+
+def write_text(path, events, size=SIZE):
+    np.savetxt(path, events, "%d", ",", header="t_us,x,y,p", comments="")
+
+
+def write_npy(path, events, size=SIZE):
+    np.save(path, events)
+
+
+def write_dat(path, events, size=SIZE):
+    t, x, y, p = (events[name].astype(np.uint64) for name in "txyp")
+    header = f"% Data file containing CD events.\n% Version 2\n% Width {size[0]}\n% Height {size[1]}\n"
+    path.write_bytes(header.encode() + b"\x0c\x08" + (t % 2**32 | x << 32 | y << 46 | p << 60).tobytes())
+
+
+def _raw_header(version, size):
+    return f"% evt {version}.0\n% format EVT{version};height={size[1]};width={size[0]}\n% end\n".encode()
+
+
+def _with_triggers(events, triggers):
+    """Columns with the edges merged in: x is -1, and p is 1 on a rising edge, which falls 50 us later."""
+    edges = np.array([(t + 50 * (1 - p), -1, 0, p) for t in triggers for p in (1, 0)], FIELDS)
+    if len(edges):
+        events = np.sort(np.concatenate([events, edges]), order="t")
+    return (events[name].astype(np.int64) for name in "txyp")
+
+
+def _changes(values):
+    return np.append(True, values[1:] != values[:-1])
+
+
+def write_evt2(path, events, size=SIZE, triggers=()):
+    t, x, y, p = _with_triggers(events, triggers)
+    words = np.stack(
+        [8 << 28 | (t >> 6) % 2**28, (t & 63) << 22 | np.where(x < 0, 10 << 28 | p, p << 28 | x << 11 | y)], 1
+    )
+    needed = np.stack([_changes(t >> 6), np.ones(len(t), bool)], 1)
+    path.write_bytes(_raw_header(2, size) + words[needed].astype("<u4").tobytes())
+
+
+def write_evt3(path, events, size=SIZE, triggers=()):
+    t, x, y, p = _with_triggers(events, triggers)
+    last = np.where(x < 0, 0xA000 | p, 0x2000 | p << 11 | x)
+    words = np.stack([0x8000 | t >> 12 & 0xFFF, 0x6000 | t & 0xFFF, y, last], 1)
+    needed = np.stack([_changes(t >> 12), _changes(t), _changes(y), np.ones(len(t), bool)], 1)
+    path.write_bytes(_raw_header(3, size) + words[needed].astype("<u2").tobytes())
+
+
+def write_dsec(path, events, size=SIZE, index=True):
+    offset = int(events["t"].min()) - 1500
+    t = events["t"] - offset
+    blosc = hdf5plugin.Blosc("zstd", 1, hdf5plugin.Blosc.BITSHUFFLE)
+    with h5py.File(path, "w") as file:
+        for name, column, dtype in zip("txyp", (t, *(events[n] for n in "xyp")), ("u4", "u2", "u2", "u1"), strict=True):
+            file.create_dataset(f"events/{name}", data=column.astype(dtype), **blosc)
+        file["t_offset"] = offset
+        if index:
+            file["ms_to_idx"] = np.searchsorted(t, np.arange(0, t[-1] + 1, 1000)).astype("u8")
+
+
+def write_mvsec(path, events, size=SIZE, frames=(), frame_times=()):
+    with h5py.File(path, "w") as file:
+        file["davis/left/events"] = np.stack([events["x"], events["y"], events["t"] / 1e6, 2.0 * events["p"] - 1], 1)
+        file["davis/left/image_raw"] = np.array(frames, np.uint8).reshape(-1, size[1], size[0])
+        file["davis/left/image_raw_ts"] = np.array(frame_times) / 1e6
+
+
+def write_aedat(path, events, size=SIZE, frames=(), frame_times=(), triggers=(), compression="LZ4", packet=500):
+    import dv_processing as dv
+
+    config = dv.io.MonoCameraWriter.Config("camera", getattr(dv.CompressionType, compression))
+    if len(frames):
+        config.addFrameStream(size)
+    config.addTriggerStream()
+    config.addEventStream(size)
+    writer = dv.io.MonoCameraWriter(str(path), config)
+    for image, t in zip(frames, frame_times, strict=True):
+        frame = dv.Frame(int(t), np.ascontiguousarray(image[..., ::-1] if image.ndim == 3 else image))
+        frame.exposure = datetime.timedelta(milliseconds=2)
+        writer.writeFrame(frame)
+    for t in triggers:
+        writer.writeTrigger(dv.Trigger(t, dv.TriggerType.EXTERNAL_SIGNAL_RISING_EDGE))
+        writer.writeTrigger(dv.Trigger(t + 50, dv.TriggerType.EXTERNAL_SIGNAL_FALLING_EDGE))
+    for start in range(0, len(events), packet):
+        store = dv.EventStore()
+        for t, x, y, p in events[start : start + packet].tolist():
+            store.push_back(t, x, y, bool(p))
+        writer.writeEvents(store)
+
+
+def write_bag(
+    path, events, size=SIZE, frames=(), frame_times=(), compression=None, cameras=("/dvs",), packet=500, fast=False
+):
+    """With `fast`, event messages are packed by NumPy; rosbags' own serialiser takes microseconds an event."""
+    from rosbags.rosbag1 import Writer
+    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    store = get_typestore(Stores.ROS1_NOETIC)
+    kind, image_kind = "dvs_msgs/msg/EventArray", "sensor_msgs/msg/Image"
+    store.register(get_types_from_msg("uint16 x\nuint16 y\ntime ts\nbool polarity", "dvs_msgs/msg/Event"))
+    store.register(get_types_from_msg("Header header\nuint32 height\nuint32 width\ndvs_msgs/Event[] events", kind))
+
+    def stamp(t):
+        return store.types["builtin_interfaces/msg/Time"](t // 10**6, t % 10**6 * 1000)
+
+    def message(name, t, *fields):
+        header = store.types["std_msgs/msg/Header"](0, stamp(t), "camera")
+        return bytes(store.serialize_ros1(store.types[name](header, size[1], size[0], *fields), name))
+
+    def event_array(part):
+        if not fast:
+            items = [store.types["dvs_msgs/msg/Event"](x, y, stamp(t), bool(p)) for t, x, y, p in part.tolist()]
+            return message(kind, int(part["t"][0]), items)
+        columns = [part["x"], part["y"], part["t"] // 10**6, part["t"] % 10**6 * 1000, part["p"]]
+        packed = np.rec.fromarrays(columns, formats="<u2,<u2,<u4,<u4,u1").tobytes()
+        return message(kind, int(part["t"][0]), [])[:-4] + len(part).to_bytes(4, "little") + packed
+
+    writer = Writer(path)
+    writer.chunk_threshold = 20 * packet
+    if compression:
+        writer.set_compression(Writer.CompressionFormat[compression])
+    with writer:
+        for camera in cameras:
+            connection = writer.add_connection(f"{camera}/events", kind, typestore=store)
+            for start in range(0, len(events), packet):
+                writer.write(connection, int(events["t"][start]) * 1000, event_array(events[start : start + packet]))
+        connection = writer.add_connection(f"{cameras[0]}/image_raw", image_kind, typestore=store)
+        for image, t in zip(frames, frame_times, strict=True):
+            encoding, pixels = ("bgr8", image[..., ::-1]) if image.ndim == 3 else ("mono8", image)
+            writer.write(connection, t * 1000, message(image_kind, t, encoding, 0, pixels[0].size, pixels.flatten()))
+
+
+def write_video(path, images, codec="ffv1", pixels="bgr0", options=None):
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 25, options or {})
+        stream.height, stream.width = images[0].shape[:2]
+        stream.pix_fmt = pixels
+        for image in images:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
+        container.mux(stream.encode())
+
+
+WRITERS = {
+    "events.aedat4": write_aedat,
+    "evt2.raw": write_evt2,
+    "evt3.raw": write_evt3,
+    "events.dat": write_dat,
+    "dsec.h5": write_dsec,
+    "mvsec_data.hdf5": write_mvsec,
+    "events.bag": write_bag,
+    "events.npy": write_npy,
+    "events.csv": write_text,
+}

@@ -1,0 +1,142 @@
+import json
+import warnings
+
+import numpy as np
+import pytest
+from event_files import damaged_copies
+
+import acgr
+from acgr.recordings.label_files import read_labels, write_labels
+
+TIMES = [100, 200, 300, 400]
+CLASSES = ("car", 'a "vélo"')
+MOT = "1,7,1.5,2,10,20,1,2,1\n3,7,3.25,4,10,20,1,2,1\n3,8,-5,6,7,8,1,1,1\n3,9,0,0,1,1,0,1,1\n"
+ROWS = [(100, [1.5, 2, 11.5, 22], 1, 7), (300, [3.25, 4, 13.25, 24], 1, 7), (300, [-5, 6, 2, 14], 0, 8)]
+
+
+def rows_of(labels):
+    return [(t, box.tolist(), label, track) for t, box, label, track in labels.rows.tolist()]
+
+
+def coco(names):
+    boxes = [
+        {
+            "image_id": 50 - t // 100,
+            "category_id": 3 * label + 1,
+            "bbox": [x, y, right - x, bottom - y],
+            "track_id": track,
+        }
+        for t, (x, y, right, bottom), label, track in ROWS
+    ]
+    return {
+        "images": [{"id": 49 - index, "file_name": name} for index, name in enumerate(names)][::-1],
+        "categories": [{"id": 4, "name": CLASSES[1]}, {"id": 1, "name": CLASSES[0]}],
+        "annotations": [*boxes, boxes[0] | {"iscrowd": 1}],
+    }
+
+
+def write_npy(path, time="t"):
+    fields = [(time, "u8"), *((name, "f4") for name in "xyhw"), ("class_id", "u1"), ("track_id", "u4")]
+    np.save(path, np.array([(t, x, y, y2 - y, x2 - x, *rest) for t, (x, y, x2, y2), *rest in ROWS], fields))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MOT,
+        "\ufeffGround truth\r\n" + MOT.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
+        "# exported\n" + MOT.replace(",", "\t"),
+        "Class,H,W,Top,Left,Track ID,FRAME\n2,20,10,4,3.25,7,3\n2,20,10,2,1.5,7,1\n1,8,7,6,-5,8,3",
+    ],
+)
+def test_mot_as_people_save_it(tmp_path, text):
+    (tmp_path / "gt.txt").write_bytes(text.encode())
+    labels = read_labels(tmp_path / "gt.txt", TIMES, classes=CLASSES)
+    assert (rows_of(labels), labels.times.tolist()) == (ROWS, [100, 200, 300])
+
+
+def test_mot_takes_class_names_from_cvat_s_list(tmp_path):
+    (tmp_path / "gt.txt").write_text(MOT)
+    (tmp_path / "labels.txt").write_text("bus\nperson\n")
+    assert read_labels(tmp_path / "gt.txt", TIMES).classes == ("bus", "person")
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        (["x/c.jpg", "x\\a.jpg", "b.jpg"], {"frame_names": ["c.png", "a.png", "b.png", "d.png"]}),
+        (["frame_000000.PNG", "frame_000001.PNG", "frame_000002.PNG"], {}),
+        (["1.jpg", "2.jpg", "3.jpg"], {"first_frame": 1}),
+        (["9.jpg", "10.jpg", "11.jpg", "12.jpg"], {}),
+    ],
+)
+def test_coco_images_find_their_frames(tmp_path, names, options):
+    (tmp_path / "a.json").write_text(json.dumps(coco(names)), "utf-8-sig")
+    labels = read_labels(tmp_path / "a.json", TIMES, **options)
+    assert (rows_of(labels), labels.classes, labels.times.tolist()) == (ROWS, CLASSES, TIMES[: len(names)])
+
+
+@pytest.mark.parametrize("time", ["t", "ts"])
+def test_npy_fields_are_read_by_name(tmp_path, time):
+    write_npy(tmp_path / "a.npy", time)
+    assert rows_of(read_labels(tmp_path / "a.npy", classes=CLASSES)) == ROWS
+    with pytest.raises(acgr.InputError, match="class number 1 has no name"):
+        read_labels(tmp_path / "a.npy", classes=["car"])
+
+
+def test_our_json_keeps_everything_and_can_be_narrowed(tmp_path):
+    (tmp_path / "gt.txt").write_text(MOT)
+    write_labels(tmp_path / "a.json", read_labels(tmp_path / "gt.txt", TIMES, classes=CLASSES))
+    labels = read_labels(tmp_path / "a.json")
+    assert (rows_of(labels), labels.classes, labels.origin) == (ROWS, CLASSES, "gt.txt")
+    assert labels.times.tolist() == [100, 200, 300]
+    assert read_labels(tmp_path / "a.json", classes=CLASSES[1:]).rows["label"].tolist() == [0, 0]
+
+
+def test_a_track_number_shared_at_one_instant_is_no_track(tmp_path):
+    (tmp_path / "gt.txt").write_text("1,0,1,1,2,2\n1,0,5,5,2,2\n2,0,1,1,2,2\n2,4,1,1,2,2\n")
+    assert read_labels(tmp_path / "gt.txt", TIMES).rows["track"].tolist() == [-1, -1, -1, 4]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1,1,1,2,2\n", "--label-first-frame"),
+        ("5,1,1,1,2,2\n", "there are 4 frames"),
+        ("1,1,1,1,-2,2\n", "negative size"),
+        ("1,1,#N/A,1,2,2\n", "line 1: '#N/A'"),
+        ("frame,id,x1,y1,x2,y2\n1,1,1,1,2,2\n", "names no width or height"),
+        (MOT, "--label-classes"),
+        (json.dumps(coco(["1.jpg", "2.jpg", "3.jpg"])), "from 0 or from 1"),
+        (json.dumps(coco(["0.jpg"])), "image_id 47"),
+        ('{"format": "acgr-labels", "version": 2}', "update acgr"),
+        ('{"shapes": []}', "neither"),
+        ('{"images": [', "damaged"),
+        ("<annotation>", "Pascal VOC"),
+    ],
+)
+def test_the_cause_is_named(tmp_path, text, message):
+    (tmp_path / "gt.txt").write_text(text)
+    with pytest.raises(acgr.InputError, match=f"gt.txt: .*{message}"):
+        read_labels(tmp_path / "gt.txt", TIMES)
+
+
+@pytest.mark.parametrize("name", ["gt.txt", "coco.json", "ours.json", "a.npy"])
+def test_fuzzing_gives_valid_labels_or_one_line(tmp_path, name):
+    (tmp_path / "gt.txt").write_text(MOT)
+    (tmp_path / "coco.json").write_text(json.dumps(coco(["0.jpg", "1.jpg", "2.jpg"])))
+    write_labels(tmp_path / "ours.json", read_labels(tmp_path / "gt.txt", TIMES, classes=CLASSES))
+    write_npy(tmp_path / "a.npy")
+    path, messages = tmp_path / name, []
+    for content in damaged_copies(path.read_bytes(), 300):
+        path.write_bytes(content)
+        try:
+            with warnings.catch_warnings(action="error"):
+                labels = read_labels(path, TIMES, classes=CLASSES)
+        except acgr.InputError as error:
+            messages.append(str(error))
+        else:
+            assert np.isfinite(labels.rows["box"]).all()
+            assert np.isin(labels.rows["t"], labels.times).all()
+    assert messages
+    assert [message for message in messages if name not in message or "\n" in message] == []

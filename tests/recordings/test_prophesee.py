@@ -1,0 +1,57 @@
+import event_files as files
+import evt3
+import numpy as np
+import pytest
+from event_files import assert_same, random_events
+
+import acgr
+from acgr.recordings import prophesee
+
+
+@pytest.fixture(autouse=True)
+def tiny_blocks(monkeypatch):
+    """Puts a block's edge at every kind of word."""
+    monkeypatch.setattr(prophesee, "BLOCK_EVENTS", 37)
+
+
+@pytest.mark.parametrize(
+    ("write", "start", "duration"),
+    [
+        (files.write_evt3, 0, 60_000_000),
+        (files.write_evt2, 2**34 - 10**6, 2_000_000),
+        (files.write_dat, 2**32 - 999, 5000),
+    ],
+)
+def test_clocks_that_wrap(tmp_path, write, start, duration):
+    events = random_events(4000, start, duration)
+    write(tmp_path / "a.dat", events)
+    assert_same(acgr.open(tmp_path / "a.dat").events(), events)
+
+
+@pytest.mark.parametrize("write", [files.write_evt2, files.write_evt3])
+def test_rising_edges(tmp_path, write):
+    triggers = list(range(16_000_001, 17_900_000, 40_000))
+    write(tmp_path / "a.raw", random_events(3000, 16_000_000, 2_000_000), triggers=triggers)
+    recording = acgr.open(tmp_path / "a.raw")
+    assert recording.trigger_times.tolist() == triggers
+    assert len(recording.events()) == 3000
+
+
+def test_evt3_in_blocks_equals_the_file_decoded_at_once(tmp_path):
+    rng, words = np.random.default_rng(0), [0x2001, 0x3005]
+    for t in np.sort(rng.integers(0, 50_000, 1000)).tolist():
+        words += [0x8000 | t >> 12, 0x6000 | t & 0xFFF][rng.integers(2) if len(words) > 2 and t & 0xFFF > 999 else 0 :]
+        words += [rng.integers(720), 0x3000 | rng.integers(2) << 11 | rng.integers(1000)]
+        words += [kind | rng.integers(256) for kind in rng.choice([0x4000, 0x5000, 0x2800, 0xE000], rng.integers(9))]
+    path = tmp_path / "a.raw"
+    path.write_bytes(b"% evt 3.0\n% geometry 1280x720\n% end\n" + np.array(words, "<u2").tobytes())
+    expected = evt3.decode_file(str(path))
+    assert len(expected.t) > 5000
+    assert_same(acgr.open(path).events(), {name: getattr(expected, name) for name in "txyp"})
+
+
+def test_data_that_begins_like_a_header_line(tmp_path):
+    words = np.array([0x2025, 0x8001, 0x6000, 0x000A, 0x2003], "<u2")
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% plugin_name hal_plugin_imx636_evk4\n" + words.tobytes())
+    recording = acgr.open(tmp_path / "a.raw")
+    assert (recording.width, recording.events().tolist()) == (1280, [(4096, 3, 10, 0)])
