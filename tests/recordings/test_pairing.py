@@ -44,6 +44,7 @@ def test_frames_and_labels_land_on_the_same_sensor_pixels(options, box):
     [
         ("1000100\n1040100\n1080100", "us"),
         ("\ufeffframe;Time [ms]\r\n0;1000,1\r\n1;1040,1\r\n2;1080,1\r\n", None),
+        ("frame,t_us\nn/a,1000100\n1,1040100\n2,1080100\n", None),
         ("0.png 1.0001\n1.png 1.0401\n2.png 1.0801\n", "s"),
         ("#timestamp [ns],filename\n1000100000,0.png\n1040100000,1.png\n1080100000,2.png\n", None),
     ],

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,8 @@ def _is_row(lines: Sequence[str], number: int) -> bool:
     """A title may hold a number too, so a line that is half text must open with one or be like the next."""
     numeric = _numeric_fields(lines[number])
     if numeric and 2 * sum(numeric) == len(numeric):
-        return numeric[0] or [numeric] == [_numeric_fields(line) for line in lines[number + 1 : number + 2]]
+        below = _numeric_fields(lines[number + 1]) if number + 1 < len(lines) else []
+        return numeric[0] or (len(below) == len(numeric) and all(compress(below, numeric)))
     return 2 * sum(numeric) > len(numeric)
 
 
