@@ -13,7 +13,8 @@ from acgr.errors import AcgrError, InputError, InputWarning
 from acgr.evaluation.baselines import Found, extrapolate
 from acgr.evaluation.depth import depth_errors
 from acgr.evaluation.queries import EvalOptions, Query
-from acgr.recordings import EVENT_DTYPE, Recording
+from acgr.recordings import Recording
+from acgr.recordings.withheld import withhold
 
 # AP rewards the tail of weak detections that a user would not want to see.
 SCORE_THRESHOLD = 0.001
@@ -53,9 +54,8 @@ def predict_queries(
     # Consecutive queries share their baseline's two frames.
     @lru_cache(maxsize=4)
     def ask(clip: int, t: int, frame: int) -> Any:
-        recording = dataset.clips[clip].recording
-        seen = _FramesOnly(recording) if options.without == "events" else recording
-        answer = model.predict(seen, t, frame=-1 if options.without == "frames" else frame)
+        recording = withhold(dataset.clips[clip].recording, options.without)
+        answer = model.predict(recording, t, frame=-1 if options.without == "frames" else frame)
         if dataset.task == "depth":
             return answer.depth
         if not (np.isfinite(answer.boxes).all() and np.isfinite(answer.scores).all()):
@@ -97,20 +97,3 @@ def _match_classes(known: tuple[str, ...], dataset: Dataset) -> np.ndarray:
             raise InputError(problem)
         warnings.warn(f"{problem}; those boxes count as missed", InputWarning, stacklevel=3)
     return np.array([dataset.classes.index(name) if name in dataset.classes else -1 for name in known], int)
-
-
-class _FramesOnly(Recording):
-    def __init__(self, recording: Recording) -> None:
-        self.name, self.width, self.height = recording.name, recording.width, recording.height
-        self.frame_times, self.condition = recording.frame_times, recording.condition
-        self._recording = recording
-
-    @property
-    def event_span(self) -> None:
-        return None
-
-    def events(self, start: int | None = None, stop: int | None = None) -> np.ndarray:
-        return np.empty(0, EVENT_DTYPE)
-
-    def frame(self, index: int) -> np.ndarray:
-        return self._recording.frame(index)

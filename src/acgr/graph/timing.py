@@ -1,5 +1,6 @@
 """Anchors and slices: how a query time picks its frame and its events."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,11 @@ MAX_FRAME_AGE = 1_000_000
 
 @dataclass(frozen=True)
 class Timing:
-    """The `window` (microseconds) of events before the anchor, cut into `slices`."""
+    """The `window` (microseconds) of events before the anchor, cut into `slices`; and how many anchors to remember."""
 
     window: int = 50_000
     slices: int = 10
+    memory: int = 0
 
     def __post_init__(self) -> None:
         if not 0 < self.slices <= self.window or self.window % self.slices:
@@ -32,11 +34,18 @@ class Timing:
     @property
     def reach(self) -> int:
         """No query uses events older than this."""
-        return self.anchor_step + self.window
+        return (1 + self.memory) * self.anchor_step + self.window
 
     def anchor(self, t: int, frame_time: int | None) -> int:
         """The anchor for a query at `t`, given the time of the newest frame that it may use."""
         return t - (t - (frame_time or 0)) % self.anchor_step
+
+    def remembered(self, anchor: int, frame_time_at: Callable[[int], int | None]) -> list[int]:
+        """The anchors before `anchor`, newest first. `frame_time_at(t)` is the newest frame's time at or before t."""
+        anchors = [anchor]
+        for _ in range(self.memory):
+            anchors.append(self.anchor(anchors[-1] - 1, frame_time_at(anchors[-1] - 1)))
+        return anchors[1:]
 
     def keeps_frame(self, anchor: int, frame_time: int) -> bool:
         return anchor - frame_time <= MAX_FRAME_AGE

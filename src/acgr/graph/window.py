@@ -1,6 +1,6 @@
 """The input of one query, as host arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class Window:
     frame_age: int = 0
     """Microseconds from the frame to the anchor."""
     crop: Crop | None = None
+    past: tuple["Window", ...] = ()
+    """For a model with a memory, the windows at the anchors before this one, newest first."""
 
 
 def read_window(recording: Recording, t: int, timing: Timing, frame_delay: int = 0, frame: int | None = None) -> Window:
@@ -44,11 +46,23 @@ def read_window(recording: Recording, t: int, timing: Timing, frame_delay: int =
         if not -1 <= frame < len(recording.frame_times):
             raise InputError(f"{recording.name}: has no frame {frame}")
         newest = min(newest, frame)
-    frame_time = int(recording.frame_times[newest]) if newest >= 0 else None
-    anchor = timing.anchor(t, frame_time)
-    events = recording.events(anchor - timing.window, t)
-    if len(events) > MAX_WINDOW_EVENTS:
-        raise InputError(f"{recording.name}: the window before t={t} has over {MAX_WINDOW_EVENTS:,} events")
-    if frame_time is None or not timing.keeps_frame(anchor, frame_time):
-        return Window(recording.width, recording.height, anchor, events)
-    return Window(recording.width, recording.height, anchor, events, recording.frame(newest), anchor - frame_time)
+
+    def frame_at(time: int) -> int:
+        return min(recording.frame_before(time), newest)
+
+    def frame_time_at(time: int) -> int | None:
+        index = frame_at(time)
+        return int(recording.frame_times[index]) if index >= 0 else None
+
+    def window_at(time: int) -> Window:
+        frame_time = frame_time_at(time)
+        anchor = timing.anchor(time, frame_time)
+        window = Window(recording.width, recording.height, anchor, recording.events(anchor - timing.window, time))
+        if len(window.events) > MAX_WINDOW_EVENTS:
+            raise InputError(f"{recording.name}: the window before t={time} has over {MAX_WINDOW_EVENTS:,} events")
+        if frame_time is None or not timing.keeps_frame(anchor, frame_time):
+            return window
+        return replace(window, frame=recording.frame(frame_at(time)), frame_age=anchor - frame_time)
+
+    window = window_at(t)
+    return replace(window, past=tuple(map(window_at, timing.remembered(window.anchor, frame_time_at))))

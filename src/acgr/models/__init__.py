@@ -1,7 +1,7 @@
 """The encoder, the back ends, and their weights."""
 
 from acgr.models.config import EncoderConfig, ModelConfig
-from acgr.models.encoder import ACGR
+from acgr.models.front_ends.encoder import ACGR
 from acgr.models.model import Model, create
 from acgr.models.results import Depth, Detections
 from acgr.models.weights import load, save

@@ -18,6 +18,7 @@ class EncoderConfig:
         frames: Whether frames become nodes.
         events: Whether events become nodes.
         cross_edges: Whether messages pass between frame nodes and event nodes.
+        front_end: `acgr`, or the name of a design to compare it with.
     """
 
     window: int = 50_000
@@ -27,6 +28,7 @@ class EncoderConfig:
     frames: bool = True
     events: bool = True
     cross_edges: bool = True
+    front_end: str = "acgr"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "channels", tuple(self.channels))
@@ -45,3 +47,5 @@ class ModelConfig:
     name: str = "nano"
     classes: tuple[str, ...] = ()
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    backend: dict[str, int | float] = field(default_factory=dict)
+    """Sizes that differ from the back end's published ones."""

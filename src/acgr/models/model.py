@@ -1,18 +1,21 @@
-"""The encoder joined to a back end, and the factory."""
+"""A front end joined to a back end, and the factory."""
 
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
 
 from acgr.errors import InputError
 from acgr.graph import Window
-from acgr.models.backend import Backend
+from acgr.models.backends import BACKENDS
 from acgr.models.config import EncoderConfig, ModelConfig
-from acgr.models.depth import DepthDecoder
-from acgr.models.encoder import ACGR, EncoderState
-from acgr.models.nano import Nano
+from acgr.models.front_ends import FRONT_ENDS
 from acgr.models.predictor import Predictor
 
-BACKENDS: dict[str, type[Backend]] = {"nano": Nano, "depth": DepthDecoder}
+Part = TypeVar("Part")
 
 
 class Model(Predictor[Any]):
@@ -25,32 +28,63 @@ class Model(Predictor[Any]):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        if config.name not in BACKENDS:
-            raise InputError(f"there is no model named {config.name!r}; choose from {', '.join(BACKENDS)}")
-        backend = BACKENDS[config.name]
+        backend = _choose(BACKENDS, config.name, "model")
         if (backend.task == "detection") != bool(config.classes):
             raise InputError(f"the {config.name} model {'takes no' if config.classes else 'needs'} classes")
         if len(set(config.classes)) != len(config.classes):
             raise InputError(f"class names must differ, got {', '.join(config.classes)}")
+        sizes = dict.fromkeys(list(inspect.signature(backend).parameters)[3:])
+        for name in config.backend:
+            _choose(sizes, name, f"size of the {config.name} model")
         self.config, self.classes, self.task = config, config.classes, backend.task
-        self.encoder = ACGR(config.encoder, backend.stages)
-        self.backend = backend(self.encoder.channels, self.encoder.strides, len(config.classes))
-        self.timing = self.encoder.timing
+        self.encoder = _choose(FRONT_ENDS, config.encoder.front_end, "front end")(config.encoder, backend.stages)
+        self.backend = backend(self.encoder.channels, self.encoder.strides, len(config.classes), **config.backend)
+        self.timing = replace(self.encoder.timing, memory=self.backend.memory)
         self.score_threshold = 0.3
         self.origin = "untrained"
 
     def forward(self, windows: Sequence[Window]) -> Any:
         """The back end's raw outputs for a batch, as `backend.loss` takes them."""
-        return self.backend(self.encoder(windows))
+        return self.run(windows)[0]
 
-    def advance(self, window: Window, state: EncoderState | None) -> EncoderState:
+    def run(self, windows: Sequence[Window]) -> tuple[Any, Any]:
+        """The raw outputs, and the front end's state."""
+        memories = []
+        if self.timing.memory:
+            # No gradient flows into the past, which is computed as it will be in a stream.
+            with self.evaluating(), torch.no_grad():
+                steps = zip(*(window.past for window in windows), strict=True)
+                memories = [self.remember(self.encoder.encode(step)) for step in steps]
+            # Autocast would hand the casts made above, which carry no gradient, to the pass below.
+            torch.clear_autocast_cache()
+        state = self.encoder.encode(windows)
+        return self.outputs(state, memories), state
+
+    def outputs(self, state: Any, memories: Sequence[Tensor]) -> Any:
+        return self.backend(self.encoder.maps(state), state.sensor, memories)
+
+    def advance(self, window: Window, state: Any) -> Any:
         return self.encoder.advance(window, state)
 
-    def answer(self, state: EncoderState) -> Any:
-        return self.backend.result(self.backend(self.encoder.maps(state)), state.sensor, self.score_threshold)
+    def remember(self, state: Any) -> Tensor:
+        return self.backend.remember(self.encoder.maps(state), state.sensor)
+
+    def answer(self, state: Any, memories: Sequence[Tensor]) -> Any:
+        return self.backend.result(self.outputs(state, memories), state.sensor, self.score_threshold)
 
 
-def create(name: str = "nano", classes: Sequence[str] = (), encoder: EncoderConfig | None = None) -> Model:
-    """An untrained model: `nano`, which detects `classes`, or `depth`."""
+def _choose(options: Mapping[str, Part], name: str, kind: str) -> Part:
+    if name not in options:
+        raise InputError(f"there is no {kind} named {name!r}" + f"; choose from {', '.join(options)}" * bool(options))
+    return options[name]
+
+
+def create(
+    name: str = "nano",
+    classes: Sequence[str] = (),
+    encoder: EncoderConfig | None = None,
+    backend: Mapping[str, int | float] | None = None,
+) -> Model:
+    """An untrained model: a detector of `classes`, or `depth`. `backend` overrides the back end's sizes."""
     names = (classes,) if isinstance(classes, str) else tuple(classes)
-    return Model(ModelConfig(name, names, encoder or EncoderConfig()))
+    return Model(ModelConfig(name, names, encoder or EncoderConfig(), dict(backend or {})))

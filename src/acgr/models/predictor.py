@@ -1,7 +1,7 @@
 """One-shot prediction and streaming, for any module that can advance a state and answer from it."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
@@ -24,7 +24,10 @@ class Predictor(nn.Module, Generic[Result]):
     def advance(self, window: Window, state: Any) -> Any:
         raise NotImplementedError
 
-    def answer(self, state: Any) -> Result:
+    def remember(self, state: Any) -> Any:
+        raise NotImplementedError
+
+    def answer(self, state: Any, memories: Sequence[Any]) -> Result:
         raise NotImplementedError
 
     @property
@@ -50,7 +53,8 @@ class Predictor(nn.Module, Generic[Result]):
         """
         window = self.window(recording, t, frame_delay, frame)
         with self.evaluating(), torch.no_grad(), exact_float32(self.device):
-            return self.answer(self.advance(window, None))
+            memories = [self.remember(self.advance(past, None)) for past in window.past]
+            return self.answer(self.advance(window, None), memories)
 
     def stream(
         self,
@@ -103,7 +107,11 @@ class _Inference(Generic[Result]):
         with torch.inference_mode(), exact_float32(self._device):
             return self._predictor.advance(window, state)
 
-    def answer(self, state: Any) -> Result:
+    def remember(self, state: Any) -> Any:
+        with torch.no_grad(), exact_float32(self._device):
+            return self._predictor.remember(state)
+
+    def answer(self, state: Any, memories: Sequence[Any]) -> Result:
         # Not inference mode, whose tensors a user's own trainable layers would refuse.
         with torch.no_grad(), exact_float32(self._device):
-            return self._predictor.answer(state)
+            return self._predictor.answer(state, memories)

@@ -30,7 +30,8 @@ def load(path: PathLike, device: str | torch.device | None = None) -> Model:
     if not file.is_file():
         raise InputError(f"{file}: there are no weights here; `acgr train` makes them")
     with WEIGHTS.read(file) as (tensors, description):
-        model = create(description["name"], description["classes"], EncoderConfig(**description["encoder"]))
+        encoder = EncoderConfig(**description["encoder"])
+        model = create(description["name"], description["classes"], encoder, description.get("backend"))
         model.origin = description["origin"]
         model.load_state_dict(tensors)
     return model.to(pick_device(device)).eval()

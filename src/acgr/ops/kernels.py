@@ -15,17 +15,17 @@ _SIZES = ["count", "planes", "plane", "padded_width"]
 
 @triton.jit
 def _neighbours(
-    events: Any,
-    gain: Any,
-    frames: Any,
-    index: Any,
-    cell: Any,
-    frame_cell: Any,
-    live: Any,
-    plane: Any,
-    channel: Any,
+    events: tl.tensor,
+    gain: tl.tensor,
+    frames: tl.tensor,
+    index: tl.tensor,
+    cell: tl.tensor,
+    frame_cell: tl.tensor,
+    live: tl.tensor,
+    plane: tl.tensor,
+    channel: tl.tensor,
     IN: tl.constexpr,
-) -> Any:
+) -> tl.tensor:
     """The sum of the sources in `cell`, in the slice before it and in the frame: (nodes, channels)."""
     wanted = (channel < IN)[None, :]
     row = tl.load(index + cell, mask=live, other=0).to(tl.int64)[:, None]
@@ -41,17 +41,17 @@ def _neighbours(
 
 @triton.jit(do_not_specialize=_SIZES)
 def convolve_kernel(
-    events: Any,
-    gain: Any,
-    frames: Any,
-    index: Any,
-    cells: Any,
-    weight: Any,
-    out: Any,
-    count: Any,
-    planes: Any,
-    plane: Any,
-    padded_width: Any,
+    events: tl.tensor,
+    gain: tl.tensor,
+    frames: tl.tensor,
+    index: tl.tensor,
+    cells: tl.tensor,
+    weight: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    planes: tl.tensor,
+    plane: tl.tensor,
+    padded_width: tl.tensor,
     SIDE: tl.constexpr,
     IN: tl.constexpr,
     OUT: tl.constexpr,
@@ -65,7 +65,7 @@ def convolve_kernel(
     cell = tl.load(cells + node, mask=live, other=0)
     frame_cell = cell // plane // planes * plane + cell % plane
     output = tl.arange(0, BLOCK_OUT)[None, :]
-    total = tl.zeros((BLOCK_NODES, BLOCK_OUT), tl.float32)
+    total = tl.full((BLOCK_NODES, BLOCK_OUT), 0, tl.float32)
     for tap in range(SIDE * SIDE):
         step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
         for first in tl.static_range(0, IN, BLOCK_IN):
@@ -79,17 +79,17 @@ def convolve_kernel(
 
 @triton.jit(do_not_specialize=_SIZES)
 def weight_gradient_kernel(
-    events: Any,
-    gain: Any,
-    frames: Any,
-    index: Any,
-    cells: Any,
-    grad: Any,
-    out: Any,
-    count: Any,
-    planes: Any,
-    plane: Any,
-    padded_width: Any,
+    events: tl.tensor,
+    gain: tl.tensor,
+    frames: tl.tensor,
+    index: tl.tensor,
+    cells: tl.tensor,
+    grad: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    planes: tl.tensor,
+    plane: tl.tensor,
+    padded_width: tl.tensor,
     SIDE: tl.constexpr,
     IN: tl.constexpr,
     OUT: tl.constexpr,
@@ -103,7 +103,7 @@ def weight_gradient_kernel(
     step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
     channel = tl.program_id(2) * BLOCK_IN + tl.arange(0, BLOCK_IN)
     output = tl.arange(0, BLOCK_OUT)[None, :]
-    total = tl.zeros((BLOCK_IN, BLOCK_OUT), tl.float32)
+    total = tl.full((BLOCK_IN, BLOCK_OUT), 0, tl.float32)
     for first in range(split * BLOCK_NODES, count, tl.num_programs(1) * BLOCK_NODES):
         node = (first + tl.arange(0, BLOCK_NODES)).to(tl.int64)
         live = node < count

@@ -20,13 +20,11 @@ def _frame(recording: Recording, index: int) -> np.ndarray | None:
     return recording.frame(index) if index >= 0 else None
 
 
-def draw_result(
-    recording: Recording, t: int, result: Any, classes: Sequence[str], title: str = "", show_events: bool = True
-) -> np.ndarray:
+def draw_result(recording: Recording, t: int, result: Any, classes: Sequence[str], title: str = "") -> np.ndarray:
     """The newest frame and events at `t`, with the result's boxes over them or its depth beside them."""
     newest = recording.frame_before(t)
     age = f"frame {newest} + {(t - recording.frame_times[newest]) / 1000:4.1f} ms" if newest >= 0 else "no frame"
-    inputs = _frame(recording, newest), recording.events(t - EVENT_TRAIL * show_events, t)
+    inputs = _frame(recording, newest), recording.events(t - EVENT_TRAIL, t)
     size, caption = (recording.width, recording.height), f"{title}  {age}".strip()
     if hasattr(result, "depth"):
         return side_by_side([draw_scene(*inputs, size, caption=caption), draw_depth(result.depth, "depth")])

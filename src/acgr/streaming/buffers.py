@@ -70,9 +70,12 @@ class FrameBuffer:
         # Camera libraries reuse their buffers.
         self._images.insert(place, image.copy())
 
-    def newest(self, t: int) -> tuple[int, np.ndarray] | tuple[None, None]:
+    def newest_time(self, t: int) -> int | None:
         place = bisect_right(self._times, t)
-        return (self._times[place - 1], self._images[place - 1]) if place else (None, None)
+        return self._times[place - 1] if place else None
+
+    def image(self, t: int) -> np.ndarray:
+        return self._images[bisect_left(self._times, t)]
 
     def drop_before(self, t: int) -> None:
         """Drop the frames that no query at or after `t` can use."""

@@ -48,11 +48,12 @@ def replay(recording: Recording, stream: Stream, times: Sequence[int]) -> Iterat
             block = recording.events(start, read_until)
         events = between(block, start, t)
         newest = recording.frame_before(t)
-        image = recording.frame(newest) if newest > fed_frame else None
+        oldest = recording.frame_before(t - reach) if stream.timing.memory else newest
+        frames = {index: recording.frame(index) for index in range(max(oldest, fed_frame + 1), newest + 1)}
 
         began = perf_counter()
-        if image is not None:
-            stream.add_frame(image, recording.frame_times[newest])
+        for index, image in frames.items():
+            stream.add_frame(image, recording.frame_times[index])
         stream.add_events(events)
         result = stream.predict(t)
         yield Answer(t, result, perf_counter() - began)

@@ -1,5 +1,6 @@
 """The stream: its clock, its anchors and the states that it keeps between queries."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -16,6 +17,8 @@ MAX_LATENESS = 250_000
 RECENT_STATES = 3
 
 Result = TypeVar("Result", covariant=True)
+Basis = tuple[int, int | None]
+"""An anchor, and the time of the newest frame at it."""
 
 
 class Streamable(Protocol[Result]):
@@ -27,7 +30,10 @@ class Streamable(Protocol[Result]):
     def advance(self, window: Window, state: Any) -> Any:
         """A new state, with `window`'s slices added to `state` (None at an anchor), which stays as it was."""
 
-    def answer(self, state: Any) -> Result: ...
+    def remember(self, state: Any) -> Any:
+        """What later answers need of the state at an anchor. Called only if `timing.memory` is not 0."""
+
+    def answer(self, state: Any, memories: Sequence[Any]) -> Result: ...
 
 
 class Stream(Generic[Result]):
@@ -56,9 +62,10 @@ class Stream(Generic[Result]):
         """Forget all input and queries, as after the camera's clock has started again."""
         self._events, self._frames = EventBuffer(), FrameBuffer()
         self._latest_query: int | None = None
-        self._basis: tuple[int, int | None] | None = None
+        self._basis: Basis | None = None
         # States of the current anchor, each with the slice boundary before which it holds every event.
         self._closed: list[tuple[int, Any]] = []
+        self._memories: dict[Basis, Any] = {}
 
     def add_frame(self, image: np.ndarray, t: int) -> None:
         """Add a uint8 image, (H, W, 3) RGB or (H, W) grey, taken at `t` microseconds."""
@@ -77,20 +84,19 @@ class Stream(Generic[Result]):
             self._check_recent(oldest, "an event")
             self._events.add(events)
             self._closed = [(until, state) for until, state in self._closed if until <= oldest]
+            self._memories = {basis: memory for basis, memory in self._memories.items() if basis[0] <= oldest}
 
     def predict(self, t: int) -> Result:
         """The answer at `t`, from the events before it and the newest frame at or before it."""
         t = as_time(t)
         self._check_recent(t, "a query")
-        frame_time, image = self._frames.newest(t)
+        frame_time = self._frames.newest_time(t)
         anchor = self.timing.anchor(t, frame_time)
+        memories = self._recall(anchor)
         if self._basis != (anchor, frame_time):
             self._basis, self._closed = (anchor, frame_time), []
         if not self._closed:
-            window = self._window(anchor, anchor - self.timing.window, anchor)
-            if frame_time is not None and self.timing.keeps_frame(anchor, frame_time):
-                window = replace(window, frame=image, frame_age=anchor - frame_time)
-            self._closed = [(anchor, self._model.advance(window, None))]
+            self._closed = [(anchor, self._state_at((anchor, frame_time)))]
 
         while self._closed[-1][0] > t:
             self._closed.pop()
@@ -102,9 +108,27 @@ class Stream(Generic[Result]):
             self._closed.append((boundary, state))
             del self._closed[1:-RECENT_STATES]
         # The open slice may still gain events, so its state is not kept.
-        result = self._model.answer(self._extend(state, anchor, boundary, t))
+        result = self._model.answer(self._extend(state, anchor, boundary, t), memories)
         self._move_clock(t)
         return result
+
+    def _state_at(self, basis: Basis) -> Any:
+        if basis == self._basis and self._closed:
+            return self._closed[0][1]
+        anchor, frame_time = basis
+        window = self._window(anchor, anchor - self.timing.window, anchor)
+        if frame_time is not None and self.timing.keeps_frame(anchor, frame_time):
+            window = replace(window, frame=self._frames.image(frame_time), frame_age=anchor - frame_time)
+        return self._model.advance(window, None)
+
+    def _recall(self, anchor: int) -> list[Any]:
+        """The memories of earlier anchors. Those that were never queried are computed now."""
+        known, frame_time_at = self._memories, self._frames.newest_time
+        bases = [(earlier, frame_time_at(earlier)) for earlier in self.timing.remembered(anchor, frame_time_at)]
+        self._memories = {
+            basis: known[basis] if basis in known else self._model.remember(self._state_at(basis)) for basis in bases
+        }
+        return list(self._memories.values())
 
     def _window(self, anchor: int, start: int, stop: int) -> Window:
         return Window(self.width, self.height, anchor, self._events.between(start, stop))
@@ -116,7 +140,7 @@ class Stream(Generic[Result]):
     def _move_clock(self, t: int) -> None:
         if self._latest_query is None or t > self._latest_query:
             self._latest_query = t
-            self._frames.drop_before(t - MAX_LATENESS)
+            self._frames.drop_before(t - MAX_LATENESS - self.timing.reach)
             self._events.drop_before(t - MAX_LATENESS - self.timing.reach)
 
     def _check_recent(self, t: int, what: str) -> None:

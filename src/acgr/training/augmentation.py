@@ -1,6 +1,6 @@
 """Flip, zoom, shift and crop, applied alike to a window's frame, its events and its truth."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -52,26 +52,26 @@ def augment(sample: Sample, settings: Augmentation, size: tuple[int, int], rng: 
         middle = rng.choice(truth.boxes).reshape(2, 2).mean(0) * scale + offset
         corner = np.clip(middle - rng.uniform(0.1, 0.9, 2) * view, 0, sensor - view)
     left, top = corner.astype(int).tolist()
-    moved = transform(sample, Axis(scale[0], offset[0] - left, size[0]), Axis(scale[1], offset[1] - top, size[1]))
+    across, down = Axis(scale[0], offset[0] - left, size[0]), Axis(scale[1], offset[1] - top, size[1])
+    brightness = settings.brightness ** rng.uniform(-1, 1)
 
-    frame = moved.window.frame
-    if frame is not None:
-        frame = cv2.convertScaleAbs(frame, alpha=settings.brightness ** rng.uniform(-1, 1))
-    return Sample(replace(moved.window, frame=frame, crop=Crop(left, top, window.width, window.height)), moved.truth)
+    def move(window: Window) -> Window:
+        frame = window.frame
+        if frame is not None:
+            frame = cv2.convertScaleAbs(cv2.warpAffine(frame, _matrix(across, down), size), alpha=brightness)
+        crop, past = Crop(left, top, window.width, window.height), tuple(map(move, window.past))
+        return Window(*size, window.anchor, _move_events(window, across, down), frame, window.frame_age, crop, past)
+
+    if isinstance(truth, Boxes):
+        return Sample(move(window), _move_boxes(truth, across, down))
+    depth = cv2.warpAffine(truth, _matrix(across, down), size, flags=cv2.INTER_NEAREST, borderValue=np.nan)
+    return Sample(move(window), depth)
 
 
-def transform(sample: Sample, across: Axis, down: Axis) -> Sample:
-    window, truth, size = sample.window, sample.truth, (across.length, down.length)
+def _matrix(across: Axis, down: Axis) -> np.ndarray:
     # OpenCV's coordinates count pixel centres.
     shifts = [axis.offset + (axis.scale - 1) / 2 for axis in (across, down)]
-    matrix = np.array([[across.scale, 0, shifts[0]], [0, down.scale, shifts[1]]])
-    frame = None if window.frame is None else cv2.warpAffine(window.frame, matrix, size)
-    if isinstance(truth, Boxes):
-        truth = _move_boxes(truth, across, down)
-    else:
-        truth = cv2.warpAffine(truth, matrix, size, flags=cv2.INTER_NEAREST, borderValue=np.nan)
-    events = _move_events(window, across, down)
-    return Sample(replace(window, width=size[0], height=size[1], events=events, frame=frame), truth)
+    return np.array([[across.scale, 0, shifts[0]], [0, down.scale, shifts[1]]])
 
 
 def _move_events(window: Window, across: Axis, down: Axis) -> np.ndarray:

@@ -15,6 +15,7 @@ from acgr.devices import pick_dtype
 from acgr.errors import AcgrError
 from acgr.evaluation import Report
 from acgr.models import Model, save
+from acgr.models.front_ends.encoder import EncoderState
 from acgr.training.adversary import Discriminator, reversal_weight
 from acgr.training.folder import CHECKPOINT, RunFolder
 from acgr.training.optimiser import Optimiser
@@ -74,7 +75,7 @@ class Training(lightning.LightningModule):
             workers = (
                 0 if self.device.type == "cpu" else min((os.cpu_count() or 1) // self.trainer.num_devices, MAX_WORKERS)
             )
-        batches = Batches(self.train_data, self.recipe, self.global_rank)
+        batches = Batches(self.train_data, self.recipe, self.model.timing, self.global_rank)
         return DataLoader(batches, None, sampler=range(self.steps_done, self.recipe.steps), num_workers=workers)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
@@ -113,11 +114,10 @@ class Training(lightning.LightningModule):
 
     def _losses(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         model = self.model
-        state = model.encoder.encode([sample.window for sample in batch.samples])
-        outputs = model.backend(model.encoder.maps(state))
+        outputs, state = model.run([sample.window for sample in batch.samples])
         with torch.autocast(self.device.type, enabled=False):
             terms, readings = model.backend.loss(outputs, [sample.truth for sample in batch.samples]), {}
-        frames, events = state.embedded
+        frames, events = state.embedded if isinstance(state, EncoderState) else (None, ())
         weight = reversal_weight(self.recipe.adversary, batch.step / self.recipe.steps)
         if weight is not None and frames is not None and len(events):
             terms["discriminator"], readings["discriminator/accuracy"] = self.learner["discriminator"](

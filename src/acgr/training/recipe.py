@@ -89,6 +89,7 @@ class Recipe:
     Args:
         model: The model's name.
         encoder: The graph and its layers.
+        backend: Sizes that differ from the back end's published ones, such as {width: 0.25}.
         init: Weights to start from, whose classes may differ.
         steps: Optimiser steps.
         batch_size: Samples in a step, on each process.
@@ -108,6 +109,7 @@ class Recipe:
 
     model: str = "nano"
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
+    backend: dict[str, int | float] = field(default_factory=dict)
     init: str | None = None
     steps: int = 1000
     batch_size: int = 8

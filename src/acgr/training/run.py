@@ -76,7 +76,7 @@ def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightnin
 
 def _new_model(recipe: Recipe, dataset: Dataset) -> Model:
     try:
-        return create(recipe.model, dataset.classes, recipe.encoder)
+        return create(recipe.model, dataset.classes, recipe.encoder, recipe.backend)
     except InputError as error:
         raise InputError(f"{dataset.name}: is data for {dataset.task}, and {error}") from None
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from acgr.datasets import Clip, Dataset
-from acgr.graph import read_window
+from acgr.graph import Timing, Window, read_window
 from acgr.graph.timing import MAX_FRAME_AGE
 from acgr.recordings import Boxes
 from acgr.recordings.events import between
@@ -25,8 +25,8 @@ class Batch:
 
 
 class Batches(torch.utils.data.Dataset[Batch]):
-    def __init__(self, dataset: Dataset, recipe: Recipe, rank: int = 0) -> None:
-        self._dataset, self._recipe, self._rank = dataset, recipe, rank
+    def __init__(self, dataset: Dataset, recipe: Recipe, timing: Timing, rank: int = 0) -> None:
+        self._dataset, self._recipe, self._timing, self._rank = dataset, recipe, timing, rank
         self._instants = [self._labelled_instants(clip) for clip in dataset.clips]
         self._ends = np.cumsum([len(times) for times in self._instants])
         sensor = np.min([(clip.recording.width, clip.recording.height) for clip in dataset.clips], 0)
@@ -60,13 +60,13 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
         longest_delay = {"late_frame": LATE_FRAME_DELAY, "stale_frame": MAX_FRAME_AGE}.get(case, 0)
         frame = recording.frame_before(t - int(rng.integers(longest_delay + 1)))
-        if case == "no_frames" or (frame >= 0 and recording.frame_times[frame] < clip.start):
+        if case == "no_frames":
             frame = -1
         if not self._recipe.encoder.events:
             frame = recording.frame_before(t)
-        window = read_window(recording, t, self._recipe.encoder.timing, frame=frame)
-        events = between(window.events, t if case == "no_events" and self._recipe.encoder.frames else clip.start, None)
-        return Sample(replace(window, events=events), truth)
+        window = read_window(recording, t, self._timing, frame=frame)
+        events_from = t if case == "no_events" and self._recipe.encoder.frames else clip.start
+        return Sample(_since(window, clip.start, events_from), truth)
 
     def _labelled_instants(self, clip: Clip) -> np.ndarray:
         truth = clip.recording.labels if self._dataset.classes else clip.recording.depth
@@ -93,3 +93,12 @@ class Batches(torch.utils.data.Dataset[Batch]):
         )
         large = np.percentile((boxes[:, 2:] - boxes[:, :2]).max(1), 95) if len(boxes) else 0
         return max(round(CROP_BOXES * large / 32) * 32, MIN_CROP)
+
+
+def _since(window: Window, frames_from: int, events_from: int) -> Window:
+    return replace(
+        window,
+        frame=window.frame if window.anchor - window.frame_age >= frames_from else None,
+        events=between(window.events, events_from, None),
+        past=tuple(_since(past, frames_from, events_from) for past in window.past),
+    )

@@ -1,25 +1,21 @@
 """The ACGR encoder: Table 9 of the paper's supplement."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from acgr.errors import InputError
-from acgr.graph import PATCH, ExplicitGraph, Graph, Window, build_graph, explicit_graph
+from acgr.graph import ExplicitGraph, Graph, Window, build_graph, explicit_graph
 from acgr.graph.lattice import EVENT_INPUTS, FRAME_INPUTS
 from acgr.models.blocks import Embedding
 from acgr.models.config import EncoderConfig
-from acgr.models.graph_layers import FORMS, Carry, JointConv, PooledConv
-from acgr.models.pooling import NO_NODE, pool_nodes, pool_planes, pool_times
-from acgr.models.predictor import Predictor
+from acgr.models.front_ends.base import POOLING, STRIDES, FrontEnd
+from acgr.models.front_ends.graph_layers import FORMS, Carry, JointConv, PooledConv
+from acgr.models.front_ends.pooling import NO_NODE, pool_nodes, pool_planes, pool_times
 from acgr.recordings import Recording
 
 COORDINATES = 3
-POOLING = 4
-STRIDES = {1: PATCH, 2: PATCH * POOLING, 3: PATCH * POOLING**2}
 
 
 class EncoderState(NamedTuple):
@@ -38,7 +34,7 @@ class EncoderState(NamedTuple):
     """Layer 2's input and its nodes' times, if there is a layer 2."""
 
 
-class ACGR(Predictor[tuple[Tensor, ...]]):
+class ACGR(FrontEnd):
     """Frames and events as one graph, turned into feature maps for any backbone.
 
     Args:
@@ -47,14 +43,8 @@ class ACGR(Predictor[tuple[Tensor, ...]]):
     """
 
     def __init__(self, config: EncoderConfig | None = None, stages: Sequence[int] = (1, 2, 3)) -> None:
-        super().__init__()
-        if not stages or not set(stages) <= set(STRIDES):
-            raise InputError(f"stages must be some of 1, 2 and 3, got {stages}")
-        self.config = config = config or EncoderConfig()
-        self.timing, self.stages = config.timing, tuple(sorted(set(stages)))
-        self.channels = tuple(config.channels[stage - 1] for stage in self.stages)
-        self.strides = tuple(STRIDES[stage] for stage in self.stages)
-
+        config = config or EncoderConfig()
+        super().__init__(config, stages)
         width = config.channels[0]
         self.patch_embedding = Embedding(FRAME_INPUTS, width).requires_grad_(config.frames)
         self.voxel_embedding = Embedding(EVENT_INPUTS, width).requires_grad_(config.events)
@@ -68,10 +58,6 @@ class ACGR(Predictor[tuple[Tensor, ...]]):
         """Compute layer 1 in the `sparse` form (the default) or the `dense` one. The results are the same."""
         for conv in self.joint_layer:
             conv.form = FORMS[form]  # type: ignore[assignment]
-
-    def forward(self, windows: Sequence[Window]) -> tuple[Tensor, ...]:
-        """One (B, C, H, W) map per stage, zero where a cell holds no node."""
-        return self.maps(self.encode(windows))
 
     def encode(self, windows: Sequence[Window], state: EncoderState | None = None) -> EncoderState:
         """Run layer 1 on a batch of windows, or on the next slices of the one window in `state`."""
@@ -107,13 +93,6 @@ class ACGR(Predictor[tuple[Tensor, ...]]):
                     maps.append(features)
         return tuple(planes.permute(0, 3, 1, 2) for planes in maps)
 
-    def advance(self, window: Window, state: EncoderState | None) -> EncoderState:
-        return self.encode([window], state)
-
-    def answer(self, state: EncoderState) -> tuple[Tensor, ...]:
-        # The first stage's map is part of a stream's state, which the caller must not be able to change.
-        return tuple(maps[0].clone() for maps in self.maps(state))
-
     def graph(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> ExplicitGraph:
         """The graph that layer 1 works on at `t`, with its edges written out."""
         graph = self._build([self.window(recording, t, frame_delay, frame)], None)
@@ -123,10 +102,7 @@ class ACGR(Predictor[tuple[Tensor, ...]]):
         return explicit_graph(graph, nodes, self.config.cross_edges)
 
     def _build(self, windows: Sequence[Window], state: EncoderState | None) -> Graph:
-        if not self.config.frames:
-            windows = [replace(window, frame=None) for window in windows]
-        if not self.config.events:
-            windows = [replace(window, events=window.events[:0]) for window in windows]
+        windows = self.used(windows)
         return build_graph(windows, self.timing, self.config.radius, self.device, state.graph if state else None)
 
     def _embed(self, graph: Graph) -> tuple[Tensor | None, Tensor]:

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from acgr.models.backend import Backend
+from acgr.models.backends.base import Backend
 from acgr.models.blocks import ConvBlock, enlarge
 from acgr.models.results import Depth
 
@@ -33,19 +33,20 @@ class DepthDecoder(Backend):
         self.merge = nn.ModuleList(ConvBlock(fine, fine) for fine in channels[:-1])
         self.pixels = nn.Conv2d(channels[0], self.finest**2, 1)
 
-    def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        """(B, H, W) log metres, with H and W rounded up to whole patches."""
+    def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Tensor:
+        """(B, H, W) log metres."""
         decoded = maps[-1]
         for level in reversed(range(len(self.factors))):
             skip = maps[level]
             decoded = self.merge[level](skip + enlarge(self.narrow[level](decoded), self.factors[level], skip.shape))
-        return F.pixel_shuffle(self.pixels(decoded), self.finest)[:, 0].float() + math.log(TYPICAL_METRES)
+        pixels = F.pixel_shuffle(self.pixels(decoded), self.finest)[:, 0, : sensor[1], : sensor[0]]
+        return pixels.float() + math.log(TYPICAL_METRES)
 
     def loss(self, outputs: Tensor, truths: Sequence[np.ndarray]) -> dict[str, Tensor]:
         truth = torch.from_numpy(np.stack(truths)).to(outputs)
         known = truth.isfinite() & (truth > 0)
         # Unknown depth is replaced before any arithmetic, because NaN times zero is NaN.
-        error = outputs[:, : truth.shape[1], : truth.shape[2]] - truth.where(known, 1).log()
+        error = outputs - truth.where(known, 1).log()
         slopes = [
             _mean(error[:, ::step, ::step].diff(dim=axis).abs(), known[:, ::step, ::step].unfold(axis, 2, 1).all(-1))
             for step in GRADIENT_STEPS
@@ -58,7 +59,7 @@ class DepthDecoder(Backend):
         }
 
     def result(self, outputs: Tensor, sensor: tuple[int, int], score_threshold: float) -> Depth:
-        return Depth(outputs[0, : sensor[1], : sensor[0]].exp().clamp(*RANGE_METRES).cpu().numpy())
+        return Depth(outputs[0].exp().clamp(*RANGE_METRES).cpu().numpy())
 
 
 def _mean(values: Tensor, known: Tensor) -> Tensor:

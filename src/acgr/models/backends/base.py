@@ -9,11 +9,20 @@ from acgr.models.results import Depth, Detections
 
 
 class Backend(nn.Module):
-    """Built from the encoder's channels and strides and the number of classes; `forward(maps)` gives raw outputs."""
+    """Built from the encoder's channels and strides, the number of classes, and any sizes of its own as keywords.
+
+    `forward(maps, sensor, memories)` gives a batch's raw outputs; `sensor` is (width, height).
+    """
 
     task: ClassVar[Literal["detection", "depth"]]
     stages: ClassVar[tuple[int, ...]]
     """The encoder's stages that it reads."""
+    memory = 0
+    """How many earlier anchors it remembers."""
+
+    def remember(self, maps: Sequence[Tensor], sensor: tuple[int, int]) -> Tensor:
+        """What it keeps of the maps at an anchor."""
+        raise NotImplementedError
 
     def loss(self, outputs: Any, truths: Sequence[Any]) -> dict[str, Tensor]:
         """Named terms that add up to a batch's loss. A truth is `Boxes`, or an (H, W) array of metres."""

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
+from acgr.models.backends.simota import assign, paired_iou
 from acgr.models.blocks import ConvBlock
 from acgr.models.results import Detections
-from acgr.models.simota import assign, paired_iou
 from acgr.recordings import Boxes
 
 PRIOR = 0.01

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from acgr.models.backend import Backend
+from acgr.models.backends.base import Backend
+from acgr.models.backends.yolox_head import Candidates, YoloxHead, detect, detection_loss
 from acgr.models.blocks import ConvBlock, enlarge
 from acgr.models.results import Detections
-from acgr.models.yolox_head import Candidates, YoloxHead, detect, detection_loss
 from acgr.recordings import Boxes
 
 
@@ -23,7 +23,7 @@ class Nano(Backend):
         self.merge = ConvBlock(width, width)
         self.head = YoloxHead(width, strides, classes)
 
-    def forward(self, maps: Sequence[Tensor]) -> Candidates:
+    def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Candidates:
         fine, coarse = maps[0], self.narrow(maps[1])
         return self.head([self.merge(fine + enlarge(coarse, self.factor, fine.shape)), coarse])
 

@@ -1,0 +1,13 @@
+# The bundled demo detector. docs/accuracy.md has the commands that make its scenes.
+model: nano
+steps: 3000
+batch_size: 8
+augment:
+  zoom: 1.2
+  shift: 0.15
+  brightness: 1.2
+sampling:
+  late_frame: 0.06
+  stale_frame: 0.01
+  no_frames: 0.02
+  no_events: 0.02

@@ -1,0 +1,17 @@
+"""The arguments of every command that streams through a model."""
+
+import argparse
+
+
+def add_stream_options(parser: argparse.ArgumentParser, precision: str = "auto") -> None:
+    add = parser.add_argument
+    add("--rate", type=float, default=200, metavar="HZ", help="answers per second of the recording (default: 200)")
+    add("--start", type=float, default=0, metavar="SECONDS", help="begin this far into the recording")
+    add("--stop", type=float, metavar="SECONDS", help="end this far into the recording")
+    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+    add(
+        "--precision",
+        choices=("auto", "float32", "bfloat16"),
+        default=precision,
+        help=f"auto is bfloat16 where the hardware has it (default: {precision})",
+    )

@@ -1,0 +1,22 @@
+import pytest
+import torch
+from convolutions import assert_sparse_equals_dense, random_arguments
+
+from acgr.ops import chunked
+
+
+@pytest.mark.parametrize(
+    "case", [{}, {"frames": False}, {"continued": True}, {"radius": 1}, {"radius": 3}, {"events": 0}, {"events": 4000}]
+)
+def test_values_and_gradients_in_many_chunks(case, monkeypatch):
+    monkeypatch.setattr(chunked, "CHUNK_BYTES_PER_THREAD", 20_000)
+    assert_sparse_equals_dense(random_arguments(7, 5, **case), 1e-5)
+
+
+def test_bfloat16():
+    assert_sparse_equals_dense(random_arguments(40, 32, dtype=torch.bfloat16), 2e-2)
+
+
+def test_the_operator_is_registered_correctly():
+    report = torch.library.opcheck(torch.ops.acgr.sparse_conv.default, random_arguments(8, 4, continued=True))
+    assert set(report.values()) == {"SUCCESS"}
