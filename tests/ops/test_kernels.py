@@ -28,7 +28,7 @@ def test_in_the_interpreter(inputs, outputs, case, monkeypatch):
     monkeypatch.setattr(kernels, "MAX_SPLITS", 2)
     monkeypatch.setattr(sparse, "_backend", lambda *_: kernels)
     # A value that a kernel forgets to write then shows.
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda self, *shape, **kw: self.new_full(shape, torch.nan, **kw))
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda self, *shape, **kw: self.new_full(shape, 99, **kw))
     assert_sparse_equals_dense(random_arguments(inputs, outputs, **case), 1e-5)
 
 

@@ -18,6 +18,7 @@ class EncoderConfig:
         frames: Whether frames become nodes.
         events: Whether events become nodes.
         cross_edges: Whether messages pass between frame nodes and event nodes.
+        cross_gain: The learned gain on those messages at the start of training. 1 is a plain sum.
         front_end: `acgr`, or the name of a design to compare it with.
     """
 
@@ -28,6 +29,7 @@ class EncoderConfig:
     frames: bool = True
     events: bool = True
     cross_edges: bool = True
+    cross_gain: float = 0.1
     front_end: str = "acgr"
 
     def __post_init__(self) -> None:

@@ -23,7 +23,7 @@ def reverse_gradient(features: Tensor, weight: float) -> Tensor:
 
 
 class Discriminator(nn.Module):
-    """Tells frame nodes from event nodes by their embeddings, before the two have interacted."""
+    """Tells frame nodes from event nodes by their features."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()

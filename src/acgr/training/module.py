@@ -117,7 +117,9 @@ class Training(lightning.LightningModule):
         outputs, state = model.run([sample.window for sample in batch.samples])
         with torch.autocast(self.device.type, enabled=False):
             terms, readings = model.backend.loss(outputs, [sample.truth for sample in batch.samples]), {}
-        frames, events = state.embedded if isinstance(state, EncoderState) else (None, ())
+        if not isinstance(state, EncoderState):
+            return terms, readings
+        frames, events = state.embedded if self.recipe.adversary.place == "embedding" else state.joined
         weight = reversal_weight(self.recipe.adversary, batch.step / self.recipe.steps)
         if weight is not None and frames is not None and len(events):
             terms["discriminator"], readings["discriminator/accuracy"] = self.learner["discriminator"](

@@ -27,6 +27,8 @@ class EncoderState(NamedTuple):
     """The latest slices."""
     embedded: tuple[Tensor | None, Tensor]
     """Their frame nodes and event nodes, before any message has passed."""
+    joined: tuple[Tensor | None, Tensor]
+    """The same nodes after layer 1."""
     carries: tuple[Carry, ...]
     fine: Tensor | None
     """The first stage's map, if it is wanted."""
@@ -50,7 +52,7 @@ class ACGR(FrontEnd):
         self.voxel_embedding = Embedding(EVENT_INPUTS, width).requires_grad_(config.events)
         self.joint_layer = nn.ModuleList(JointConv(inputs, width, config) for inputs in (width + COORDINATES, width))
         self.pooled_layers = nn.ModuleList(
-            PooledLayer(*config.channels[stage - 2 : stage], STRIDES[stage], config.radius)
+            PooledLayer(config.channels[stage - 2], config.channels[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, self.stages[-1] + 1)
         )
 
@@ -78,7 +80,8 @@ class ACGR(FrontEnd):
         if self.pooled_layers:
             features, times = state.pooled if state and state.pooled else (None, None)
             pooled = pool_nodes(graph, frames, events, POOLING, features), pool_times(graph, POOLING, times)
-        return EncoderState((windows[0].width, windows[0].height), graph, embedded, tuple(carries), fine, pooled)
+        sensor = (windows[0].width, windows[0].height)
+        return EncoderState(sensor, graph, embedded, (frames, events), tuple(carries), fine, pooled)
 
     def maps(self, state: EncoderState) -> tuple[Tensor, ...]:
         """Run the pooled layers, and return the stages' maps."""

@@ -14,7 +14,6 @@ from acgr.ops import SplineConv, dense_conv, plane_conv, sparse_conv
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 CONTROL_POINTS = 5
-CROSS_GAIN = 0.1
 
 Kernel = TypeVar("Kernel")
 
@@ -86,8 +85,8 @@ class JointConv(LookupConv[JointKernel]):
         self.form = FORMS["sparse"]
         self.cross_edges, self.slices = config.cross_edges and config.frames and config.events, config.slices
         self.previous_gain = nn.Parameter(torch.ones(inputs), config.events)
-        self.frame_gain = nn.Parameter(torch.full((inputs,), CROSS_GAIN), self.cross_edges)
-        self.event_gain = nn.Parameter(torch.full((inputs,), CROSS_GAIN), self.cross_edges)
+        self.frame_gain = nn.Parameter(torch.full((inputs,), float(config.cross_gain)), self.cross_edges)
+        self.event_gain = nn.Parameter(torch.full((inputs,), float(config.cross_gain)), self.cross_edges)
 
     def _make_kernel(self, dtype: torch.dtype) -> JointKernel:
         table = self.conv.lookup_table(self.radius)
