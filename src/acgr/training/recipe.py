@@ -93,6 +93,8 @@ class Recipe:
         encoder: The graph and its layers.
         backend: Sizes that differ from the back end's published ones, such as {width: 0.25}.
         init: Weights to start from, whose classes may differ.
+        imagenet: Weights for the model's ResNets to start from: a safetensors file in torchvision's layout, or a
+            Hugging Face name such as timm/resnet50.a1_in1k.
         steps: Optimiser steps.
         batch_size: Samples in a step, on each process.
         learning_rate: The peak, reached after the warm-up and followed by a linear decay.
@@ -113,6 +115,7 @@ class Recipe:
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     backend: dict[str, int | float] = field(default_factory=dict)
     init: str | None = None
+    imagenet: str | None = None
     steps: int = 1000
     batch_size: int = 8
     learning_rate: float = 4e-3

@@ -17,6 +17,7 @@ from acgr.errors import InputError
 from acgr.evaluation import Report
 from acgr.files import PathLike
 from acgr.models import Model, create, load
+from acgr.models.resnet import start_from_imagenet
 from acgr.training.folder import RunFolder
 from acgr.training.module import Training, settings_of
 from acgr.training.recipe import Hardware, Recipe
@@ -37,6 +38,8 @@ def train(
     splits = datasets.load(data, "train"), datasets.load(data, "val")
     torch.manual_seed(recipe.seed)
     model = _new_model(recipe, splits[0])
+    if recipe.imagenet and not folder.checkpoint.exists():
+        start_from_imagenet(model, recipe.imagenet)
     if recipe.init and not folder.checkpoint.exists():
         _start_from(model, recipe.init)
     training = Training(model, recipe, splits, folder, settings, hardware.workers)
