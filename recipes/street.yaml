@@ -1,6 +1,6 @@
 # The bundled demo detector. docs/accuracy.md has the commands that make its scenes.
 model: nano
-steps: 3000
+steps: 1200
 batch_size: 8
 augment:
   zoom: 1.2

@@ -51,7 +51,9 @@ class Predictor(nn.Module, Generic[Result]):
             frame_delay: Use only frames that are this many microseconds old, as when they arrive late.
             frame: Use no frame after the one with this index; -1 uses none.
         """
-        window = self.window(recording, t, frame_delay, frame)
+        return self.answer_window(self.window(recording, t, frame_delay, frame))
+
+    def answer_window(self, window: Window) -> Result:
         with self.evaluating(), torch.no_grad(), exact_float32(self.device):
             memories = [self.remember(self.advance(past, None)) for past in window.past]
             return self.answer(self.advance(window, None), memories)

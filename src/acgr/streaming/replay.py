@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from acgr.errors import InputError
 from acgr.recordings import Recording
@@ -56,5 +57,8 @@ def replay(recording: Recording, stream: Stream, times: Sequence[int]) -> Iterat
             stream.add_frame(image, recording.frame_times[index])
         stream.add_events(events)
         result = stream.predict(t)
+        if isinstance(result, tuple) and not result[0].is_cpu:
+            # An encoder's maps stay on the device, which may still be computing them.
+            torch.accelerator.synchronize(result[0].device)
         yield Answer(t, result, perf_counter() - began)
         fed_frame, fed_until = newest, t

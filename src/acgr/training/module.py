@@ -3,6 +3,7 @@
 import copy
 import os
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import lightning
@@ -49,7 +50,8 @@ class Training(lightning.LightningModule):
         self.recipe, self.folder, self.settings, self.workers = recipe, folder, settings, workers
         self.train_data, self.validation_data = datasets
         self.learner = nn.ModuleDict({"model": model, "discriminator": Discriminator(recipe.encoder.channels[0])})
-        self.model_origin = f"trained on {self.train_data.name}; truth: {self.train_data.origin}"
+        # Weights get shared, so they name the data without the folders above it.
+        self.model_origin = f"trained on {Path(self.train_data.data).name}; truth: {self.train_data.origin}"
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.steps_done = 0
         self.latest: dict[str, float] = {}
