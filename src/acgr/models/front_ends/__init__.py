@@ -2,5 +2,14 @@
 
 from acgr.models.front_ends.base import FrontEnd
 from acgr.models.front_ends.encoder import ACGR
+from acgr.models.front_ends.handmade import CountImage, TimeSurface, VoxelGrid
+from acgr.models.front_ends.two_branch import TwoBranch18, TwoBranch50
 
-FRONT_ENDS: dict[str, type[FrontEnd]] = {"acgr": ACGR}
+FRONT_ENDS: dict[str, type[FrontEnd]] = {
+    "acgr": ACGR,
+    "count-image": CountImage,
+    "voxel-grid": VoxelGrid,
+    "time-surface": TimeSurface,
+    "resnet18": TwoBranch18,
+    "resnet50": TwoBranch50,
+}
