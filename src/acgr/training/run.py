@@ -1,10 +1,14 @@
 """Setting a training run up."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -42,6 +46,8 @@ def train(
         start_from_imagenet(model, recipe.imagenet)
     if recipe.init and not folder.checkpoint.exists():
         _start_from(model, recipe.init)
+    if not model.backend.trains_on_crops:
+        recipe = _on_the_whole_sensor(recipe)
     training = Training(model, recipe, splits, folder, settings, hardware.workers)
 
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
@@ -53,6 +59,21 @@ def train(
         trainer = _trainer(hardware, folder, callbacks)
         trainer.fit(training)
     return training.report if trainer.is_global_zero else None
+
+
+class _SeedEachStep(lightning.Callback):
+    """Dropout then depends on the step alone, as the samples do, so a run resumes exactly."""
+
+    def on_train_batch_start(self, trainer: lightning.Trainer, training: Any, batch: Any, batch_idx: int) -> None:
+        entropy = np.random.SeedSequence([training.recipe.seed, batch.step, trainer.global_rank])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+
+
+def _on_the_whole_sensor(recipe: Recipe) -> Recipe:
+    if recipe.augment.crop:
+        raise InputError(f"{recipe.model} learns boxes as shares of the whole sensor; leave --augment.crop out")
+    # A crop is cut down to the sensor's size.
+    return replace(recipe, augment=replace(recipe.augment, crop=(sys.maxsize, sys.maxsize)))
 
 
 def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightning.Callback]) -> lightning.Trainer:
@@ -68,7 +89,7 @@ def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightnin
         # A requeued job continues from the run's own checkpoint.
         plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
         logger=TensorBoardLogger(folder.path, name="", version="tensorboard", default_hp_metric=False),
-        callbacks=list(callbacks),
+        callbacks=[_SeedEachStep(), *callbacks],
         max_epochs=1,
         use_distributed_sampler=False,
         enable_checkpointing=False,

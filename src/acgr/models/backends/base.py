@@ -1,11 +1,17 @@
 """What a back end offers to `Model`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
+from acgr.errors import InputError
 from acgr.models.results import Depth, Detections
+
+PRIOR = 0.01
+"""The probability that an untrained detector gives to every object."""
+PRIOR_LOGIT = math.log(PRIOR / (1 - PRIOR))
 
 
 class Backend(nn.Module):
@@ -19,6 +25,8 @@ class Backend(nn.Module):
     """The encoder's stages that it reads."""
     memory = 0
     """How many earlier anchors it remembers."""
+    trains_on_crops: ClassVar[bool] = True
+    """Whether what it learns on a part of the sensor holds on the whole."""
 
     def remember(self, maps: Sequence[Tensor], sensor: tuple[int, int]) -> Tensor:
         """What it keeps of the maps at an anchor."""
@@ -31,3 +39,9 @@ class Backend(nn.Module):
     def result(self, outputs: Any, sensor: tuple[int, int], score_threshold: float) -> Detections | Depth:
         """The answer for a batch of one."""
         raise NotImplementedError
+
+
+def check_counts(least: int = 1, **counts: int) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, int) or count < least:
+            raise InputError(f"{name} must be a whole number, at least {least}, got {count}")

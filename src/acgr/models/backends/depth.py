@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.models.backends.base import Backend
-from acgr.models.blocks import ConvBlock, enlarge
+from acgr.models.blocks import enlarge
+from acgr.models.resnet import ConvNorm
 from acgr.models.results import Depth
 
 TYPICAL_METRES = 12.0
@@ -29,8 +30,8 @@ class DepthDecoder(Backend):
         super().__init__()
         self.finest = strides[0]
         self.factors = [coarse // fine for fine, coarse in pairwise(strides)]
-        self.narrow = nn.ModuleList(ConvBlock(coarse, fine) for fine, coarse in pairwise(channels))
-        self.merge = nn.ModuleList(ConvBlock(fine, fine) for fine in channels[:-1])
+        self.narrow = nn.ModuleList(ConvNorm(coarse, fine) for fine, coarse in pairwise(channels))
+        self.merge = nn.ModuleList(ConvNorm(fine, fine) for fine in channels[:-1])
         self.pixels = nn.Conv2d(channels[0], self.finest**2, 1)
 
     def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Tensor:
@@ -55,7 +56,7 @@ class DepthDecoder(Backend):
         ]
         return {
             "log_depth": (_mean(error**2, known) - SCALE_INVARIANCE * _mean(error, known) ** 2).mean(),
-            "gradient": GRADIENT_WEIGHT * torch.stack(slopes).mean(),
+            "gradient": GRADIENT_WEIGHT * torch.stack(slopes or [error.new_zeros(())]).mean(),
         }
 
     def result(self, outputs: Tensor, sensor: tuple[int, int], score_threshold: float) -> Depth:

@@ -4,31 +4,22 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from acgr.models.backends.base import Backend
-from acgr.models.backends.yolox_head import Candidates, YoloxHead, detect, detection_loss
-from acgr.models.blocks import ConvBlock, enlarge
-from acgr.models.results import Detections
-from acgr.recordings import Boxes
+from acgr.models.backends.yolox_head import Candidates, YoloxDetector, YoloxHead
+from acgr.models.blocks import enlarge
+from acgr.models.resnet import ConvNorm
 
 
-class Nano(Backend):
-    task = "detection"
+class Nano(YoloxDetector):
     stages = (2, 3)
 
     def __init__(self, channels: Sequence[int], strides: Sequence[int], classes: int) -> None:
         super().__init__()
         width = channels[0]
         self.factor = strides[1] // strides[0]
-        self.narrow = ConvBlock(channels[1], width, side=1)
-        self.merge = ConvBlock(width, width)
+        self.narrow = ConvNorm(channels[1], width, side=1)
+        self.merge = ConvNorm(width, width)
         self.head = YoloxHead(width, strides, classes)
 
     def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Candidates:
         fine, coarse = maps[0], self.narrow(maps[1])
         return self.head([self.merge(fine + enlarge(coarse, self.factor, fine.shape)), coarse])
-
-    def loss(self, outputs: Candidates, truths: Sequence[Boxes]) -> dict[str, Tensor]:
-        return detection_loss(outputs, truths)
-
-    def result(self, outputs: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
-        return detect(outputs, sensor, score_threshold)

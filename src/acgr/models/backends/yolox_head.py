@@ -1,8 +1,7 @@
 """The anchor-free head of YOLOX (Ge et al., 2021): its layers, its loss and its non-maximum suppression."""
 
-import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
+from acgr.models.backends.base import PRIOR_LOGIT, Backend
 from acgr.models.backends.simota import assign, paired_iou
-from acgr.models.blocks import ConvBlock
+from acgr.models.resnet import ConvNorm
 from acgr.models.results import Detections
 from acgr.recordings import Boxes
 
-PRIOR = 0.01
 IOU_WEIGHT = 5.0
 MAX_LOG_SIZE = 8.0
 NMS_IOU = 0.5
@@ -38,31 +37,54 @@ class Candidates(NamedTuple):
         return torch.cat([middle - half, middle + half], -1)
 
 
+class YoloxDetector(Backend):
+    """A back end whose outputs are `Candidates`."""
+
+    task = "detection"
+
+    def loss(self, outputs: Candidates, truths: Sequence[Boxes]) -> dict[str, Tensor]:
+        return detection_loss(outputs, truths)
+
+    def result(self, outputs: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
+        return detect(outputs, sensor, score_threshold)
+
+
 class Branches(nn.Module):
-    """One scale's separate paths to the box and to the class."""
+    """One scale's separate paths to the box and to the class: a `block(inputs, outputs)` and a convolution each."""
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(
+        self, block: Callable[[int, int], nn.Module], width: int, class_width: int, classes: int, side: int = 1
+    ) -> None:
         super().__init__()
-        self.box_block, self.box = ConvBlock(width, width), nn.Conv2d(width, 5, 1)
-        self.class_block, self.label = ConvBlock(width, width // 2), nn.Conv2d(width // 2, classes, 1)
-        with torch.no_grad():
-            for logits in (self.box.get_parameter("bias")[4:], self.label.get_parameter("bias")):
-                logits.fill_(math.log(PRIOR / (1 - PRIOR)))
+        output = partial(nn.Conv2d, kernel_size=side, padding=side // 2)
+        self.box_block, self.box = block(width, width), output(width, 5)
+        self.class_block, self.label = block(width, class_width), output(class_width, classes)
+        for logits in (self.box.get_parameter("bias")[4:], self.label.get_parameter("bias")):
+            nn.init.constant_(logits, PRIOR_LOGIT)
 
-    def forward(self, maps: Tensor) -> Tensor:
-        outputs = self.box(self.box_block(maps)), self.label(self.class_block(maps))
-        return torch.cat([output.flatten(2).mT for output in outputs], -1)
+    def forward(self, *inputs: Tensor | None) -> Tensor:
+        """(B, h, w, 5 + classes), from what the blocks take."""
+        outputs = self.box(self.box_block(*inputs)), self.label(self.class_block(*inputs))
+        return torch.cat([output.permute(0, 2, 3, 1) for output in outputs], -1)
 
 
 class YoloxHead(nn.Module):
+    """A light head for maps of one width."""
+
     def __init__(self, width: int, strides: Sequence[int], classes: int) -> None:
         super().__init__()
         self.strides = tuple(strides)
-        self.scales = nn.ModuleList(Branches(width, classes) for _ in strides)
+        self.scales = nn.ModuleList(Branches(ConvNorm, width, width // 2, classes) for _ in strides)
 
     def forward(self, maps: Sequence[Tensor]) -> Candidates:
-        raw = torch.cat([branches(scale) for branches, scale in zip(self.scales, maps, strict=True)], 1).float()
-        return Candidates(raw, *_cells(tuple(scale.shape[2:] for scale in maps), self.strides, raw.device))
+        outputs = [branches(scale) for branches, scale in zip(self.scales, maps, strict=True)]
+        return gather_candidates(outputs, self.strides)
+
+
+def gather_candidates(outputs: Sequence[Tensor], strides: tuple[int, ...]) -> Candidates:
+    """Join what the `Branches` of the scales gave."""
+    raw = torch.cat([scale.flatten(1, 2) for scale in outputs], 1).float()
+    return Candidates(raw, *_cells(tuple(scale.shape[1:3] for scale in outputs), strides, raw.device))
 
 
 @lru_cache(maxsize=16)

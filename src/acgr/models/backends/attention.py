@@ -1,0 +1,106 @@
+"""Deformable attention (Zhu et al., 2021) in plain PyTorch, and the transformer layer around it."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Shapes = Sequence[tuple[int, int]]
+"""Each level's height and width."""
+
+
+class Projection(nn.Linear):
+    """A hidden matrix, which the optimiser treats as it does a convolution."""
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        nn.init.zeros_(self.bias)
+
+
+class Locator(nn.Linear):
+    """Its outputs say where to sample, so the optimiser moves it slowly."""
+
+
+class DeformableAttention(nn.Module):
+    """Each query and head sums a few bilinear samples of every level, at offsets and with weights that it predicts."""
+
+    def __init__(self, width: int, heads: int, levels: int, points: int) -> None:
+        super().__init__()
+        self.layout = (heads, levels, points)
+        self.offsets = Locator(width, heads * levels * points * 2)
+        self.shares = nn.Linear(width, heads * levels * points)
+        self.value, self.output = Projection(width, width), Projection(width, width)
+        # At first each head looks its own way, one cell further with each point, and weighs all points alike.
+        angles = torch.arange(heads) * (2 * math.pi / heads)
+        ways = F.normalize(torch.stack([angles.cos(), angles.sin()], -1), p=math.inf, dim=-1)
+        offsets = ways[:, None, None] * torch.arange(1, points + 1)[:, None]
+        self.offsets.bias = nn.Parameter(offsets.repeat(1, levels, 1, 1).flatten())
+        for parameter in (self.offsets.weight, *self.shares.parameters()):
+            nn.init.zeros_(parameter)
+
+    def forward(self, queries: Tensor, references: Tensor, sources: Tensor, shapes: Shapes) -> Tensor:
+        """`queries` (B, Q, C) look around `references` (Q, 2), x and y in [0, 1], in the levels' cells (B, S, C)."""
+        heads, levels, points = self.layout
+        offsets = _by_head(self.offsets(queries), heads).float().unflatten(2, (levels, points, 2))
+        shares = _by_head(self.shares(queries), heads).float().softmax(-1).unflatten(2, (levels, points))
+        values = self.value(sources)
+        # bfloat16 cannot place a sample to a fraction of a cell.
+        planes = _by_head(values, heads).float().mT.split([height * width for height, width in shapes], 2)
+        summed = planes[0].new_zeros(())
+        for level, (plane, (height, width)) in enumerate(zip(planes, shapes, strict=True)):
+            places = references[:, None] + offsets[:, :, level] / offsets.new_tensor([width, height])
+            samples = F.grid_sample(plane.unflatten(2, (height, width)), 2 * places - 1, align_corners=False)
+            summed = summed + (samples * shares[:, None, :, level]).sum(-1)
+        return self.output(summed.reshape(len(queries), -1, queries.shape[1]).mT.to(values.dtype))
+
+
+def _by_head(tokens: Tensor, heads: int) -> Tensor:
+    """(B, N, heads * C) to (B * heads, N, C)."""
+    return tokens.unflatten(2, (heads, -1)).transpose(1, 2).flatten(0, 1)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key, self.value, self.output = (Projection(width, width) for _ in range(4))
+
+    def forward(self, queries: Tensor, values: Tensor) -> Tensor:
+        parts = self.query(queries), self.key(queries), self.value(values)
+        query, key, value = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts)
+        return self.output(F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2))
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout, self.norm = nn.Dropout(dropout), nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor, change: Tensor) -> Tensor:
+        return self.norm(tokens + self.dropout(change))
+
+
+class TransformerLayer(nn.Module):
+    """Full attention among the tokens if `mixes`, deformable attention into the sources, and a feed-forward part."""
+
+    def __init__(
+        self, width: int, heads: int, points: int, feedforward: int, dropout: float, levels: int, mixes: bool
+    ) -> None:
+        super().__init__()
+        self.mix = SelfAttention(width, heads) if mixes else None
+        self.gather = DeformableAttention(width, heads, levels, points)
+        self.feed = nn.Sequential(
+            Projection(width, feedforward), nn.ReLU(inplace=True), nn.Dropout(dropout), Projection(feedforward, width)
+        )
+        self.sums = nn.ModuleList(Residual(width, dropout) for _ in range(2 + mixes))
+
+    def forward(
+        self, tokens: Tensor, codes: Tensor | float, references: Tensor, sources: Tensor, shapes: Shapes
+    ) -> Tensor:
+        """The position `codes` decide where a token looks, and are not part of what it passes on."""
+        if self.mix:
+            tokens = self.sums[0](tokens, self.mix(tokens + codes, tokens))
+        tokens = self.sums[-2](tokens, self.gather(tokens + codes, references, sources, shapes))
+        return self.sums[-1](tokens, self.feed(tokens))
