@@ -3,33 +3,25 @@
 import argparse
 import re
 import sys
-from dataclasses import fields
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import jsonargparse
 import lightning
 
 from acgr.cli.progress import track
-from acgr.datasets import DataConfig
-from acgr.errors import InputError
 from acgr.evaluation.presenting import format_table
-from acgr.training import Hardware, Recipe, train
+from acgr.training import train
 from acgr.training.folder import RunFolder
+from acgr.training.recipe_files import RecipeParser
 
-SETTINGS = (DataConfig, Recipe, Hardware)
 _FLAG = re.compile(r"(?<![\w-])--[\w.-]+")
 
 
-class _Parser(jsonargparse.ArgumentParser):
-    """Shows flags with dashes, as the other commands have them, and fails in one line."""
+class _Parser(RecipeParser):
+    """Shows flags with dashes, as the other commands have them."""
 
-    def format_help(self) -> str:
-        return _FLAG.sub(lambda flag: flag[0].replace("_", "-"), super().format_help())
-
-    def error(self, message: str, ex: Exception | None = None) -> Any:
-        raise InputError(" ".join(message.split()))
+    def format_help(self, *args: Any, **kwargs: Any) -> str:
+        return _FLAG.sub(lambda flag: flag[0].replace("_", "-"), super().format_help(*args, **kwargs))
 
 
 def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
@@ -46,8 +38,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     full.add_argument(
         "--resume", action="store_true", help="continue the run in DIR with its settings, if there is one"
     )
-    for settings in SETTINGS:
-        full.add_class_arguments(settings)
+    full.add_settings()
     for action in full._actions:
         if action.dest in ("classes", "sequences", "label_classes"):
             action.help = f"{action.help} Written as [a,b]."
@@ -55,28 +46,19 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     first = full.parse_args(argv)
     stored = RunFolder(first.out).recipe
     base = full.get_defaults()
-    for file in filter(None, [first.resume and stored.exists() and stored, first.recipe]):
-        base.update(_read_recipe(full, Path(file)))
-    args = full.instantiate(full.parse_args(argv, base))
+    for file in filter(None, [stored if first.resume and stored.exists() else None, first.recipe]):
+        base.update(full.read_file(file))
+    args = full.parse_args(argv, base)
     args.path = args.data or args.path
-    data, recipe, hardware = (kind(**{field.name: args[field.name] for field in fields(kind)}) for kind in SETTINGS)
+    data, recipe, hardware = full.settings(args)
 
-    report = train(data, args.out, recipe, hardware, args.resume, [_Progress()])
+    report = train(data, args.out, recipe, hardware, args.resume, [TrainingProgress()])
     if report is not None:
         print(format_table(report))
         print(f"The weights are in {args.out}")
 
 
-def _read_recipe(parser: _Parser, file: Path) -> jsonargparse.Namespace:
-    try:
-        recipe = parser.parse_string(file.read_text("utf-8-sig"), defaults=False, _skip_validation=True)
-        parser.validate(recipe, skip_required=True)
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"{file}: {' '.join(str(error).split())}") from None
-    return recipe
-
-
-class _Progress(lightning.Callback):
+class TrainingProgress(lightning.Callback):
     """A bar on a terminal, and a line at each checkpoint for logs."""
 
     def on_train_start(self, trainer: lightning.Trainer, training: Any) -> None:
