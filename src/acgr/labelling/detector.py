@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 import torch
 
-from acgr.errors import AcgrError, InputError
+from acgr.errors import InputError
+from acgr.extras import import_extra
 from acgr.labelling.detections import Detections
 from acgr.labelling.settings import DEFAULT_MODEL, INPUT_SIZES
 
@@ -92,11 +93,10 @@ def _in_float32(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _load(model: str) -> tuple[Any, Any]:
-    try:
-        import timm  # noqa: F401 (transformers builds DETR's backbone with it)
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
-    except ImportError as error:
-        raise AcgrError(f'labelling needs {error.name}; in the acgr folder, run: pip install ".[label]"') from error
+    # transformers builds DETR's backbone with timm.
+    for module in ("timm", "transformers"):
+        import_extra(module, "label", "labelling")
+    from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
     if Path(model).is_file():
         raise InputError(f"{model}: is a file; give the model's folder, which holds config.json")
