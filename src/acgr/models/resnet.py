@@ -35,6 +35,14 @@ class MapNorm(nn.BatchNorm2d):
         return super().forward(maps)
 
 
+def two_columns(maps: Tensor) -> Tensor:
+    """Pad a single column ahead of a strided convolution, whose output stays the same.
+
+    On one column, PyTorch 2.14 leaves part of the weights' bfloat16 gradient unwritten on a CPU.
+    """
+    return F.pad(maps, (0, 1)) if maps.shape[-1] == 1 else maps
+
+
 class ConvNorm(ConvBlock):
     """A `ConvBlock` with any stride and activation. A map's sides become ceil(side / stride)."""
 
@@ -47,10 +55,15 @@ class ConvNorm(ConvBlock):
         activation: Callable[[Tensor], Tensor] | None = torch.relu_,
     ) -> None:
         super().__init__(inputs, outputs, side)
-        self.conv.stride, self.norm, self.activation = (stride, stride), MapNorm(outputs), activation
+        self.norm, self.activation = MapNorm(outputs), activation
+        # The gradient of a narrow, strided 1x1 convolution crashes PyTorch 2.14 on a CPU, so its input is thinned.
+        self.thinning, stride = (stride, 1) if side == 1 else (1, stride)
+        self.conv.stride = (stride, stride)
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = self.norm(self.conv(maps))
+        if self.thinning > 1:
+            maps = maps[..., :: self.thinning, :: self.thinning]
+        maps = self.norm(self.conv(two_columns(maps) if self.conv.stride[1] > 1 else maps))
         return self.activation(maps) if self.activation else maps
 
 

@@ -12,7 +12,7 @@ from acgr.errors import InputError
 from acgr.models.backends.attention import Locator, Projection, TransformerLayer
 from acgr.models.backends.base import PRIOR_LOGIT, Backend, check_counts
 from acgr.models.backends.matching import Proposals, corners, matching_loss
-from acgr.models.resnet import ConvNorm, ResNet
+from acgr.models.resnet import ConvNorm, ResNet, two_columns
 from acgr.models.results import Detections
 from acgr.recordings import Boxes
 
@@ -99,7 +99,7 @@ class Sodformer(Backend):
     def remember(self, maps: Sequence[Tensor], sensor: tuple[int, int]) -> Tensor:
         """The spatial encoder's output, (B, h, w, hidden)."""
         features = self.resnet(self.widen(maps[0]))[2:]
-        planes = [level(each) for level, each in zip(self.levels, [*features, features[-1]], strict=True)]
+        planes = [level(each) for level, each in zip(self.levels, [*features, two_columns(features[-1])], strict=True)]
         shapes = [plane.shape[2:] for plane in planes]
         tokens = torch.cat([plane.flatten(2).mT for plane in planes], 1)
         places = [_cell_centres(shape, tokens.device) for shape in shapes]
