@@ -3,10 +3,10 @@ version: 1
 test_queries: 600
 base:
   model: nano
-  steps: 400
+  steps: 350
   batch_size: 8
-  checkpoint_every: 100
-  validate_every: 80
+  checkpoint_every: 70
+  validate_every: 70
   validation_queries: 90
   encoder: {cross_gain: 0.1}
   adversary: {weight: 0.02, place: embedding}
