@@ -13,7 +13,9 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     if name in (None, "auto"):
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
-        return torch.empty(0, device=name).device
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+        return probe.device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name}: cannot be used: {str(error).splitlines()[0]}") from None
 

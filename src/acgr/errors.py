@@ -1,5 +1,7 @@
 """Errors that the user can act on. The command line prints them as one line, without a traceback."""
 
+import math
+
 
 class AcgrError(Exception):
     """Base of every error that acgr raises on purpose."""
@@ -15,3 +17,14 @@ class StreamError(AcgrError, ValueError):
 
 class InputWarning(UserWarning):
     """The input was read, but not all of it was as it should be (a recording cut short, say)."""
+
+
+def check_range(name: str, value: float, low: float, high: float = math.inf) -> None:
+    if not low <= value <= high:
+        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name}: must be {allowed}, got {value}")
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return text if text.isprintable() else repr(text)

@@ -37,3 +37,9 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         if resolved in taken:
             raise InputError(f"{path}: is also {taken[resolved]}; give another output path")
         taken[resolved] = "another output"
+
+
+def check_new(path: PathLike, overwrite: bool) -> None:
+    """For outputs that may hold work which cannot be redone, such as corrected labels."""
+    if Path(path).is_file() and not overwrite:
+        raise InputError(f"{path}: already exists; give another name or --overwrite")

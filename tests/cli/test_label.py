@@ -87,7 +87,7 @@ def test_labels_and_preview_are_written_and_credited(tmp_path, capsys, channels)
 
 def test_the_preview_can_be_moved_or_left_out(tmp_path):
     assert run("--no-preview", "--input-size", "96") == 0
-    assert run("--preview", "videos/look.mp4") == 0
+    assert run("--preview", "videos/look.mp4", "--overwrite") == 0
     assert list(tmp_path.rglob("*.mp4")) == [tmp_path / "videos/look.mp4"]
 
 
@@ -140,3 +140,9 @@ def test_code_that_comes_with_a_model_is_not_run(refusal, tmp_path):
 def test_the_missing_extra_is_named(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert 'pip install ".[label]"' in refusal()
+
+
+def test_corrected_labels_are_not_replaced(refusal, tmp_path):
+    (tmp_path / "cars.json").write_text("corrected")
+    assert "cars.json: already exists" in refusal()
+    assert (tmp_path / "cars.json").read_text() == "corrected"

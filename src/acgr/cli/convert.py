@@ -5,7 +5,7 @@ from pathlib import Path
 
 from acgr.cli.recording_options import add_recording_options, input_paths, open_recording
 from acgr.errors import InputError
-from acgr.files import check_outputs
+from acgr.files import check_new, check_outputs
 from acgr.recordings import write_native
 
 
@@ -18,8 +18,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     check_outputs([args.out], input_paths(args))
     if args.out.suffix.lower() not in (".h5", ".hdf5"):
         raise InputError(f"{args.out}: the native format is HDF5; give a name that ends in .h5")
-    if args.out.is_file() and not args.overwrite:
-        raise InputError(f"{args.out}: already exists; give another name or --overwrite")
+    check_new(args.out, args.overwrite)
     recording = open_recording(args)
     if args.condition is not None:
         recording.condition = args.condition

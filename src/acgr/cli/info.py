@@ -10,7 +10,7 @@ from acgr.cli.recording_options import add_recording_options, input_paths, open_
 from acgr.datasets.loading import find_tree
 from acgr.datasets.report import describe
 from acgr.datasets.tree import Tree
-from acgr.errors import InputError
+from acgr.errors import InputError, printable
 from acgr.files import check_outputs
 from acgr.recordings import Recording
 from acgr.recordings.summary import summarise
@@ -87,6 +87,4 @@ def _lines(summary: dict[str, Any], indent: str = "") -> Iterator[str]:
 
 
 def _printable(value: object) -> str:
-    """Names come from files, and must not steer the terminal."""
-    text = f"{value:.1f}" if isinstance(value, float) else str(value)
-    return text if text.isprintable() else repr(text)
+    return printable(f"{value:.1f}" if isinstance(value, float) else str(value))

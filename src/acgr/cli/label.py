@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from acgr.cli.progress import track
 from acgr.cli.recording_options import add_recording_options, input_paths, open_recording
-from acgr.files import atomic_write, check_outputs
+from acgr.files import atomic_write, check_new, check_outputs
 from acgr.labelling.settings import DEFAULT_MODEL, DEFAULT_THRESHOLD
 from acgr.recordings.label_files import write_labels
 from acgr.rendering import VideoWriter
@@ -27,6 +27,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     with atomic_write(args.out) as scratch:
         preview = args.preview or Path(args.out).with_suffix(".preview.mp4")
         check_outputs([args.out, preview], input_paths(args))
+        check_new(args.out, args.overwrite)
         video = VideoWriter(preview, PREVIEW_FPS)
         recording = open_recording(args)
         check_labelling(recording, args.threshold)
@@ -50,6 +51,7 @@ def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespa
     add = parser.add_argument
     add("--classes", nargs="+", required=True, metavar="NAME", help="the model's classes to label, such as car person")
     add("--out", required=True, metavar="FILE", help="the JSON label file to write")
+    add("--overwrite", action="store_true", help="replace an existing label file")
     add("--model", default=DEFAULT_MODEL, metavar="NAME_OR_FOLDER", help="the detector (default: %(default)s)")
     add(
         "--threshold",

@@ -9,7 +9,7 @@ import cv2
 import numba
 import numpy as np
 
-from acgr.datasets.tree import clip_boxes, relabel
+from acgr.datasets.tree import clip_boxes
 from acgr.files import atomic_write
 from acgr.recordings import Labels, Recording
 from acgr.recordings.events import between, join_events
@@ -96,6 +96,6 @@ def _passed_on(x: np.ndarray, y: np.ndarray, p: np.ndarray, sums: np.ndarray) ->
 
 
 def two_classes(labels: Labels) -> Labels:
-    merged = relabel(labels, CLASSES, MERGED)
+    merged = labels.with_classes(CLASSES, MERGED)
     merged.rows["box"] /= 2
     return clip_boxes(merged, WIDTH - 1, HEIGHT - 1, MIN_SIDE, MIN_DIAGONAL)

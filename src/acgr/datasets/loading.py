@@ -10,7 +10,7 @@ from acgr.datasets import dsec, mvsec, own, pku
 from acgr.datasets.base import Clip, Dataset
 from acgr.datasets.config import DataConfig
 from acgr.datasets.protocols import DEPTH_PROTOCOLS, HMNET, Protocol, choose
-from acgr.datasets.tree import Entry, Tree, relabel
+from acgr.datasets.tree import Entry, Tree
 from acgr.errors import InputError
 from acgr.recordings import Recording
 from acgr.recordings.damage import warn
@@ -162,5 +162,5 @@ def _unify_classes(
         raise InputError(f"{source}: its labels name no classes")
     for recording in opened:
         if recording.labels and recording.labels.classes != classes:
-            recording.labels = relabel(recording.labels, classes)
+            recording.labels = recording.labels.with_classes(classes)
     return classes

@@ -47,14 +47,6 @@ def visible(paths: Iterable[Path]) -> list[Path]:
     return sorted(path for path in paths if not path.name.startswith("."))
 
 
-def relabel(labels: Labels, classes: tuple[str, ...], merged: Mapping[str, str] | None = None) -> Labels:
-    """Number the boxes by `classes`, after renaming those in `merged`, and delete the others."""
-    names = [(merged or {}).get(name, name) for name in labels.classes]
-    rows = labels.rows.copy()
-    rows["label"] = np.array([classes.index(name) if name in classes else -1 for name in names], int)[rows["label"]]
-    return replace(labels, classes=classes, rows=rows[rows["label"] >= 0])
-
-
 def clip_boxes(labels: Labels, right: float, bottom: float, min_side: float = 0, min_diagonal: float = 0) -> Labels:
     """Clamp the boxes, then keep those strictly above the given sizes."""
     rows = labels.rows.copy()

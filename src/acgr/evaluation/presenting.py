@@ -1,6 +1,6 @@
 """A report as a text table or a plot."""
 
-from acgr.errors import InputError
+from acgr.errors import InputError, printable
 from acgr.evaluation.queries import MOVING_DISTANCE
 from acgr.evaluation.summary import Report, Scores
 from acgr.files import PathLike, atomic_write
@@ -19,7 +19,7 @@ def format_table(report: Report) -> str:
     for title, count, entries in sections:
         if entries:
             rows += [[], [title, count, *report.metrics]]
-            rows += [[_printable(name), str(row[count]), *_cells(row, report.metrics)] for name, row in entries]
+            rows += [[printable(name), str(row[count]), *_cells(row, report.metrics)] for name, row in entries]
     widths = [max(map(len, column)) for column in zip(*filter(None, rows), strict=True)]
     lines = [
         "  ".join(cell.rjust(widths[i]) if i else cell.ljust(widths[0]) for i, cell in enumerate(row)) for row in rows
@@ -62,13 +62,8 @@ def _heading(report: Report) -> list[str]:
         "labels": report.labels,
         "options": "; ".join(str(text) for text in departures if text),
     }
-    return [f"{name:<9} {_printable(text)}" for name, text in fields.items() if text]
+    return [f"{name:<9} {printable(text)}" for name, text in fields.items() if text]
 
 
 def _cells(row: Scores, metrics: list[str]) -> list[str]:
     return ["-" if row[name] is None else f"{row[name]:.3f}" for name in metrics]
-
-
-def _printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return text if text.isprintable() else repr(text)

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import torch
 
+from acgr.devices import pick_device, pick_dtype
 from acgr.errors import InputError
 from acgr.extras import import_extra
 from acgr.labelling.detections import Detections
@@ -30,14 +31,14 @@ class PretrainedDetector:
     def __init__(self, model: str = DEFAULT_MODEL, device: str | None = None, input_size: int | None = None) -> None:
         if input_size is not None and input_size not in INPUT_SIZES:
             raise InputError(f"input size: expected {INPUT_SIZES[0]} to {INPUT_SIZES[-1]} pixels, got {input_size}")
-        self._device = _usable_device(device)
+        self._device = pick_device(device)
         self._input_size = input_size
         self._processor, self._model = _load(model)
         # Labels get passed on, so they carry a folder's name and not its whole path.
         self.name = Path(model).resolve().name if Path(model).is_dir() else model
         self.classes = {index: name for index, name in self._model.config.id2label.items() if name != _UNUSED_CLASS}
         self._model.to(self._device, memory_format=torch.channels_last)
-        self._bfloat16 = self._device.type == "cpu" and _cpu_has_bfloat16()
+        self._bfloat16 = self._device.type == "cpu" and pick_dtype("auto", self._device) == torch.bfloat16
         if self._bfloat16:
             # A coordinate in bfloat16 moves in steps of up to 1/256 of the frame, so the box heads stay in float32.
             for name, module in self._model.named_modules():
@@ -72,20 +73,6 @@ class PretrainedDetector:
         side = self._input_size or min(own_size, round(MAX_ENLARGEMENT * shorter))
         own_limit = self._processor.size.get("longest_edge") or longer * own_size // shorter
         return {"size": {"shortest_edge": side, "longest_edge": own_limit * max(side, own_size) // own_size}}
-
-
-def _usable_device(name: str | None) -> torch.device:
-    try:
-        device = torch.device(name or torch.accelerator.current_accelerator(check_available=True) or "cpu")
-        torch.zeros(1, device=device).cpu()
-    except (AssertionError, ImportError, RuntimeError) as error:
-        raise InputError(f"device {name}: cannot be used: {_first_line(error)}") from error
-    return device
-
-
-def _cpu_has_bfloat16() -> bool:
-    """Elsewhere bfloat16 is emulated, and slower than float32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _in_float32(forward: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -102,10 +101,7 @@ def _keep_classes(path: Path, labels: Labels, classes: Sequence[str]) -> Labels:
     for name in classes:
         if name not in labels.classes:
             raise InputError(f"{path}: has no class {name!r}, only {', '.join(map(repr, labels.classes))}")
-    kept = tuple(dict.fromkeys(classes))
-    rows = labels.rows.copy()
-    rows["label"] = np.array([kept.index(name) if name in kept else -1 for name in labels.classes])[rows["label"]]
-    return replace(labels, classes=kept, rows=rows[rows["label"] >= 0])
+    return labels.with_classes(tuple(dict.fromkeys(classes)))
 
 
 def _read_npy(path: Path, classes: Sequence[str] | None) -> Labels:

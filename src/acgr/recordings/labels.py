@@ -1,8 +1,8 @@
 """Boxes over time."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,13 @@ class Labels:
     def _instant(self, index: int) -> Boxes:
         rows = self.rows[self._starts[index] : self._starts[index + 1]]
         return Boxes(rows["box"].copy(), rows["label"].copy(), rows["track"].copy())
+
+    def with_classes(self, classes: tuple[str, ...], merged: Mapping[str, str] | None = None) -> "Labels":
+        """Number the boxes by `classes`, after renaming those in `merged`, and delete the others."""
+        names = [(merged or {}).get(name, name) for name in self.classes]
+        rows = self.rows.copy()
+        rows["label"] = np.array([classes.index(name) if name in classes else -1 for name in names], int)[rows["label"]]
+        return replace(self, classes=classes, rows=rows[rows["label"] >= 0])
 
     def at(self, t: int) -> Boxes | None:
         """The boxes at `t`, or None where the labels do not say.

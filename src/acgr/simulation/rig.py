@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from acgr.errors import InputError, InputWarning
+from acgr.devices import pick_device
+from acgr.errors import InputWarning
 from acgr.recordings import EVENT_DTYPE
 from acgr.simulation.event_sensor import EventSensor
 from acgr.simulation.frame_camera import FrameCamera
@@ -20,14 +21,6 @@ class Capture(NamedTuple):
     t: int
     events: np.ndarray
     frame: np.ndarray | None
-
-
-def choose_device(name: str | None) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = ["cuda", *gpus, "cpu"] if gpus else ["cpu"]
-    if name is not None and name not in available:
-        raise InputError(f"device: {name!r} is not available; choose from {', '.join(available)}")
-    return torch.device(name or available[0])
 
 
 def camera_times(times: np.ndarray, rate: float) -> np.ndarray:
@@ -55,7 +48,7 @@ def record(
 
     The camera starts `lead_in` microseconds after the event sensor.
     """
-    target = choose_device(device)
+    target = pick_device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     frame_times = iter(camera_times(times[times >= times[0] + lead_in], sensors.camera_rate).tolist())
     next_frame = next(frame_times, None)
     event_rng, frame_rng = rng.spawn(2)

@@ -1,19 +1,12 @@
 """What the simulated event sensor and frame camera are like."""
 
-import math
 from dataclasses import dataclass, replace
 
-from acgr.errors import InputError
+from acgr.errors import InputError, check_range
 
 # Frames hold linear light raised to 1 / GAMMA; the sensors work on the light itself.
 GAMMA = 2.2
 LUMINANCE = (0.2126, 0.7152, 0.0722)
-
-
-def check_range(name: str, value: float, low: float, high: float = math.inf) -> None:
-    if not low <= value <= high:
-        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise InputError(f"{name}: must be {allowed}, got {value}")
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from acgr.errors import InputError
+from acgr.errors import InputError, check_range
 from acgr.models import EncoderConfig
 
 
 def _check(settings: object, low: float, high: float, *names: str) -> None:
     for name in names:
-        if not low <= (value := getattr(settings, name)) <= high:
-            bounds = f"at least {low:g}" if high == math.inf else f"{low:g} to {high:g}"
-            raise InputError(f"{name.replace('_', '-')} must be {bounds}, got {value}")
+        check_range(name.replace("_", "-"), getattr(settings, name), low, high)
 
 
 @dataclass(frozen=True)

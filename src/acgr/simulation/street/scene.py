@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from acgr.errors import InputError
+from acgr.errors import InputError, check_range
 from acgr.recordings import ArrayRecording, DepthMaps, Labels
 from acgr.recordings.events import check_sensor
 from acgr.recordings.labels import BOX_DTYPE
-from acgr.simulation.settings import CONDITIONS, Sensors, check_range, sensors_for
+from acgr.simulation.settings import CONDITIONS, Sensors, sensors_for
 from acgr.simulation.street.actors import CLASSES
 from acgr.simulation.street.motion import BASE_HEIGHT, BASE_WIDTH
 from acgr.simulation.street.world import World
