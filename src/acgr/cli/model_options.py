@@ -2,6 +2,8 @@
 
 import argparse
 
+WEIGHTS_HELP = "a run folder, a weights file or hf://OWNER/NAME"
+
 
 def add_stream_options(parser: argparse.ArgumentParser, precision: str = "auto") -> None:
     add = parser.add_argument

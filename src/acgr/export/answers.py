@@ -1,17 +1,29 @@
-"""Files of a stream's answers. Each writer is a context manager that yields `write(t, result)`."""
+"""Files of a stream's answers. Each writer is a context manager that yields `write(answer)`."""
 
 import csv
+import json
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
+from acgr.errors import InputError
 from acgr.files import PathLike, atomic_write
+from acgr.streaming import Answer
 
-Write = Callable[[int, Any], None]
-DEPTH_FORMAT_VERSION = 1
+Write = Callable[[Answer], None]
+DEPTH_FORMAT_VERSION = JSON_LINES_VERSION = COCO_VERSION = 1
+_SIDES = [(name, "<f4") for name in "xywh"]
+NPY_LAYOUTS = {
+    "dsec": np.dtype([("t", "<u8"), *_SIDES, ("class_id", "u1"), ("class_confidence", "<f4"), ("track_id", "<u4")]),
+    "prophesee": np.dtype(
+        [("t", "<i8"), *_SIDES, ("class_id", "<u4"), ("track_id", "<u4"), ("class_confidence", "<f4")], align=True
+    ),
+}
 
 
 def _as_text(name: str) -> str:
@@ -19,18 +31,111 @@ def _as_text(name: str) -> str:
     return f"'{name}" if name.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else name
 
 
+def _rows(found: Any) -> Iterator[tuple[list[float], float, int]]:
+    """Each detection's box, score and label, rounded for text."""
+    boxes, scores = found.boxes.astype(float).round(2), found.scores.astype(float).round(4)
+    return zip(boxes.tolist(), scores.tolist(), found.labels.tolist(), strict=True)
+
+
+@contextmanager
+def _text_file(path: PathLike) -> Iterator[TextIO]:
+    with atomic_write(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        yield file
+
+
 @contextmanager
 def csv_writer(path: PathLike, classes: Sequence[str]) -> Iterator[Write]:
     names = [_as_text(name) for name in classes]
-    with atomic_write(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with _text_file(path) as file:
         table = csv.writer(file)
         table.writerow(["t", "x1", "y1", "x2", "y2", "score", "class"])
 
-        def write(t: int, found: Any) -> None:
-            for box, score, label in zip(found.boxes.tolist(), found.scores.tolist(), found.labels, strict=True):
-                table.writerow([t, *(f"{side:.2f}" for side in box), f"{score:.4f}", names[label]])
+        def write(answer: Answer) -> None:
+            for box, score, label in _rows(answer.result):
+                table.writerow([answer.t, *(f"{side:.2f}" for side in box), f"{score:.4f}", names[label]])
 
         yield write
+
+
+def json_line(answer: Answer, classes: Sequence[str]) -> str:
+    found = [{"box": box, "score": score, "class": classes[label]} for box, score, label in _rows(answer.result)]
+    latency = round(answer.latency * 1000, 3)
+    return json.dumps({"version": JSON_LINES_VERSION, "t": answer.t, "latency_ms": latency, "detections": found})
+
+
+@contextmanager
+def json_lines_writer(path: PathLike, classes: Sequence[str]) -> Iterator[Write]:
+    with _text_file(path) as file:
+        yield lambda answer: print(json_line(answer, classes), file=file)
+
+
+@contextmanager
+def coco_writer(path: PathLike, classes: Sequence[str], size: tuple[int, int], origin: str) -> Iterator[Write]:
+    """A COCO data set with one image per answer, whose annotations carry scores. Every id counts from 1."""
+    head = {
+        "info": {"version": str(COCO_VERSION), "description": f"model-labelled by acgr; weights: {origin}"},
+        "categories": [{"id": number, "name": name} for number, name in enumerate(classes, 1)],
+    }
+    images = boxes = 0
+    # The two lists grow together, so one waits on disk, where the output is: the temporary folder may be in memory.
+    with (
+        atomic_write(path) as scratch,
+        scratch.open("w", encoding="utf-8") as file,
+        tempfile.TemporaryFile("w+", encoding="utf-8", dir=scratch.parent) as annotations,
+    ):
+        file.write(f'{json.dumps(head)[:-1]}, "images": [')
+
+        def write(answer: Answer) -> None:
+            nonlocal images, boxes
+            images += 1
+            image = {"id": images, "file_name": f"{answer.t}.png", "width": size[0], "height": size[1], "t": answer.t}
+            file.write(_list_item(image))
+            for (x1, y1, x2, y2), score, label in _rows(answer.result):
+                boxes += 1
+                width, height = round(x2 - x1, 2), round(y2 - y1, 2)
+                box = {"bbox": [x1, y1, width, height], "area": round(width * height, 2), "iscrowd": 0, "score": score}
+                annotations.write(_list_item({"id": boxes, "image_id": images, "category_id": label + 1, **box}))
+
+        yield write
+        file.write('\n], "annotations": [')
+        annotations.seek(0)
+        shutil.copyfileobj(annotations, file)
+        file.write("\n]}\n")
+
+
+def _list_item(item: dict[str, Any]) -> str:
+    return ("\n" if item["id"] == 1 else ",\n") + json.dumps(item)
+
+
+@contextmanager
+def npy_writer(path: PathLike, classes: Sequence[str], layout: str) -> Iterator[Write]:
+    """Boxes in one of `NPY_LAYOUTS`. Nothing is tracked, so every box has a track of its own."""
+    dtype, count = NPY_LAYOUTS[layout], 0
+    if len(classes) - 1 > np.iinfo(dtype["class_id"]).max:
+        raise InputError(f"{path}: the {layout} layout cannot number {len(classes)} classes")
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
+
+        def write_header() -> None:
+            # NumPy pads the header, so that its length does not depend on the number of rows.
+            header = np.lib.format.header_data_from_array_1_0(np.empty(0, dtype)) | {"shape": (count,)}
+            file.seek(0)
+            np.lib.format.write_array_header_1_0(file, header)
+
+        def write(answer: Answer) -> None:
+            nonlocal count
+            if answer.t < np.iinfo(dtype["t"]).min:
+                raise InputError(f"{path}: the {layout} layout cannot hold the negative time {answer.t}")
+            found, rows = answer.result, np.zeros(len(answer.result), dtype)
+            rows["t"], rows["class_id"], rows["class_confidence"] = answer.t, found.labels, found.scores
+            rows["x"], rows["y"] = found.boxes[:, :2].T
+            rows["w"], rows["h"] = (found.boxes[:, 2:] - found.boxes[:, :2]).T
+            rows["track_id"] = np.arange(count, count + len(rows))
+            file.write(rows.data)
+            count += len(rows)
+
+        write_header()
+        yield write
+        write_header()
 
 
 @contextmanager
@@ -43,4 +148,4 @@ def depth_writer(path: PathLike) -> Iterator[Write]:
                 np.save(member, array)
 
         add("version", DEPTH_FORMAT_VERSION)
-        yield lambda t, result: add(t, result.depth)
+        yield lambda answer: add(answer.t, answer.result.depth)

@@ -1,0 +1,26 @@
+"""`acgr export`: write a model as ONNX."""
+
+import argparse
+
+from acgr.cli.model_options import WEIGHTS_HELP
+from acgr.files import check_outputs
+from acgr.recordings import OpenOptions
+
+
+def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
+    add = parser.add_argument
+    add("--weights", required=True, help=WEIGHTS_HELP)
+    add("--size", required=True, metavar="WxH", help="the sensor that the file is for, such as 346x260")
+    add("--out", required=True, metavar="FILE", help="the .onnx file")
+    args = parser.parse_args(argv)
+    width, height = OpenOptions(size=args.size).sensor("--size")
+
+    from acgr.export import export_onnx
+    from acgr.models.weights import load, weights_file
+
+    weights = weights_file(args.weights)
+    check_outputs([args.out], [weights])
+    model = load(weights, "cpu")
+    error = export_onnx(model, args.out, width, height)
+    print(f"Weights: {model.origin}")
+    print(f"Wrote {args.out}: {model.config.name} at {width}x{height}, within {error:.0e} of PyTorch in ONNX Runtime")

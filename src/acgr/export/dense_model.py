@@ -1,0 +1,113 @@
+"""A model as a function of dense masked planes, in which no shape depends on which voxels hold a node."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from acgr.errors import InputError
+from acgr.graph import PATCH, Timing, Window
+from acgr.models import ACGR, Model
+from acgr.models.backends.depth import RANGE_METRES
+from acgr.models.backends.yolox_head import Candidates
+from acgr.models.front_ends.base import POOLING
+from acgr.models.front_ends.pooling import pool_planes
+from acgr.ops import plane_conv
+
+EXPORTABLE = ("nano", "yolox-s", "depth")
+# The time of an empty cell: before any node's, and finite, because some runtimes mishandle infinity.
+NEVER = -1e9
+
+
+def dense_inputs(window: Window, timing: Timing) -> dict[str, np.ndarray]:
+    """The inputs of an exported model, for a window from `model.window(recording, t)`."""
+    events = window.events
+    slices = (events["t"] - window.anchor) // timing.slice_length + timing.slices
+    counts = np.zeros((max(slices.max(initial=0) + 1, timing.slices), window.height, window.width, 2), np.float32)
+    np.add.at(counts, (slices, events["y"], events["x"], events["p"]), 1)
+    frame = np.zeros((window.height, window.width, 3), np.uint8)
+    if window.frame is not None:
+        frame[:] = np.atleast_3d(window.frame)
+    age = -1 if window.frame is None else window.frame_age
+    return {"counts": counts, "frame": frame, "frame_age": np.array([age], np.int64)}
+
+
+def decoded(outputs: Any) -> dict[str, Tensor]:
+    """A back end's raw outputs for a batch of one, as an exported model gives them."""
+    if isinstance(outputs, Candidates):
+        chances = outputs.raw[0, :, 4:].sigmoid()
+        return {"boxes": outputs.boxes()[0], "scores": chances[:, :1] * chances[:, 1:]}
+    return {"depth": outputs[0].exp().clamp(*RANGE_METRES)}
+
+
+class DenseModel(nn.Module):
+    """Runs a frozen copy of the model's own layers on the arrays of `dense_inputs`."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        name, front_end = model.config.name, model.config.encoder.front_end
+        if name not in EXPORTABLE or not isinstance(model.encoder, ACGR):
+            raise InputError(
+                f"a {name} model with the {front_end} front end cannot be exported; "
+                f"ONNX is for {', '.join(EXPORTABLE)} with the acgr front end"
+            )
+        frozen = model.frozen(torch.float32)
+        self.encoder: Any = frozen.encoder
+        self.backend, self.config = frozen.backend, model.config.encoder
+
+    def forward(self, counts: Tensor, frame: Tensor, frame_age: Tensor) -> tuple[Tensor, ...]:
+        encoder, config, sensor = self.encoder, self.config, (frame.shape[1], frame.shape[0])
+        voxels, patches = _patches(counts), _patches(frame[None].float() / 255)
+        has_events = (voxels.sum(-1, keepdim=True) > 0).float() * float(config.events)
+        has_frame = (frame_age >= 0).float() * float(config.frames)
+        slice_times = (torch.arange(counts.shape[0]).view(-1, 1, 1, 1) + (0.5 - config.slices)) / config.slices
+        event_times = slice_times.expand_as(has_events)
+        frame_times = (frame_age.float() / -config.window).expand_as(patches[..., :1])
+
+        events = _placed(encoder.voxel_embedding(voxels.log1p()), event_times, PATCH, sensor) * has_events
+        frames = _placed(encoder.patch_embedding(patches), frame_times, PATCH, sensor) * has_frame
+        for conv in encoder.joint_layer:
+            frames, events = _joint_conv(conv, frames, events)
+            frames, events = frames * has_frame, events * has_events
+
+        features = frames.maximum(events.amax(0, keepdim=True))
+        times = event_times.where(has_events > 0, NEVER).amax(0, keepdim=True)
+        times = times.maximum(frame_times.where(has_frame > 0, NEVER))
+        maps = [features]
+        for layer in encoder.pooled_layers:
+            features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
+            occupied = (times > NEVER).float()
+            features = _placed(features, times, layer.stride, sensor) * occupied
+            features = layer.second(layer.first(features, None) * occupied, None) * occupied
+            maps.append(features)
+        stages = [maps[stage - 1].permute(0, 3, 1, 2) for stage in encoder.stages]
+        return tuple(decoded(self.backend(stages, sensor, [])).values())
+
+
+def _patches(planes: Tensor) -> Tensor:
+    """(P, H, W, C) pixels to (P, h, w, 4 C) cells, whose channels go by row, column and C."""
+    planes = F.pad(planes, (0, 0, 0, -planes.shape[2] % PATCH, 0, -planes.shape[1] % PATCH))
+    return torch.cat([planes[:, row::PATCH, column::PATCH] for row in range(PATCH) for column in range(PATCH)], -1)
+
+
+def _placed(features: Tensor, times: Tensor, stride: int, sensor: tuple[int, int]) -> Tensor:
+    """The features, followed by each cell's (t, y, x)."""
+    x, y = (torch.arange(0, side, stride) / side for side in sensor)
+    return torch.cat([features, times, y.view(-1, 1, 1).expand_as(times), x.view(-1, 1).expand_as(times)], -1)
+
+
+def _joint_conv(conv: Any, frames: Tensor, events: Tensor) -> tuple[Tensor, Tensor]:
+    """A `JointConv` on planes that are zero where they hold no node."""
+    kernel = conv.kernel(events.dtype)
+    previous = F.pad(events, (0, 0, 0, 0, 0, 0, 1, 0))[:-1]
+    into_frames, into_events = frames, events + previous * kernel.previous_gain[: events.shape[-1]]
+    if conv.cross_edges:
+        into_frames = into_frames + events[: conv.slices].sum(0, keepdim=True) * kernel.event_gain
+        into_events = into_events + frames * kernel.frame_gain
+
+    def update(nodes: Tensor, sources: Tensor) -> Tensor:
+        return (plane_conv(sources, kernel.for_frames, conv.conv.bias) + nodes @ kernel.root).relu()
+
+    return update(frames, into_frames), update(events, into_events)
