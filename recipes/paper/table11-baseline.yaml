@@ -1,0 +1,16 @@
+# Table 11, depth on MVSEC, the baseline: frames only.
+model: depth
+protocol: hmnet
+steps: 12000
+batch_size: 8
+learning_rate: 0.002
+ema: 0.999
+checkpoint_every: 1000
+validate_every: 2000
+validation_queries: 1000
+augment:
+  shift: 0
+encoder:
+  events: false
+adversary:
+  weight: 0
