@@ -1,0 +1,167 @@
+"""Every back end after ACGR, and every front end before `nano`, held to the one contract."""
+
+import copy
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from scenes import as_if_trained, narrow, random_recording, relative_error
+from small_models import CLASSES, create_small
+from torch import nn
+
+import acgr
+from acgr.models import save
+from acgr.models.backends import BACKENDS
+from acgr.models.front_ends import FRONT_ENDS
+from acgr.recordings import Boxes
+
+MODELS = [(name, "acgr") for name in BACKENDS] + [("nano", name) for name in FRONT_ENDS if name != "acgr"]
+FRAME_TIMES = (30_000, 80_000, 125_000)
+
+
+@cache
+def trained(name, front_end):
+    model = as_if_trained(create_small(name, narrow(front_end=front_end)))
+    with torch.no_grad():
+        # Layers that start at zero would hide whatever comes before them.
+        for parameter in model.parameters():
+            if not parameter.any():
+                parameter.normal_(0, 0.05)
+        # Without the input's own statistics a deep model's answer hardly depends on its input.
+        for module in model.modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.momentum = 1
+        model.train()([model.window(random_recording(seed, 71, 49, 3000), 110_000) for seed in range(5, 11)])
+    model.score_threshold = 0
+    return model.eval()
+
+
+@pytest.fixture(params=MODELS, ids="-".join)
+def model(request):
+    return copy.deepcopy(trained(*request.param))
+
+
+def before_suppression(model):
+    """Make the model answer with its raw outputs, without the constant priors that would dwarf an error."""
+    with torch.no_grad():
+        for name, parameter in model.backend.named_parameters():
+            if name.endswith(("label.bias", "box.bias")):
+                parameter.zero_()
+    model.backend.result = lambda outputs, *_: join(outputs)
+    return model
+
+
+def join(outputs):
+    parts = [outputs] if isinstance(outputs, torch.Tensor) else [outputs[0], getattr(outputs, "boxes", None)]
+    return torch.cat([part.flatten() for part in parts if isinstance(part, torch.Tensor)])
+
+
+def truth(model, width, height, objects=True):
+    if model.task == "depth":
+        return np.full((height, width), 7 if objects else np.nan, np.float32)
+    boxes = np.float32([[0.1, 0.1, 0.4, 0.5], [0, 0, 1, 1]]) * np.float32([width, height] * 2)
+    return Boxes(*(each[: 2 * objects] for each in (boxes, np.arange(2), np.arange(2))))
+
+
+def learn(model, windows, truths, autocast=False):
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        outputs = model.train()(windows)
+    loss = sum(model.backend.loss(outputs, truths).values())
+    loss.backward()
+    assert loss.isfinite()
+    assert all(each.grad is None or each.grad.isfinite().all() for each in model.parameters())
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize("frame_delay", [0, 60_000])
+def test_a_stream_equals_one_shot_prediction(model, dtype, tolerance, frame_delay):
+    model, recording = before_suppression(model), random_recording(1, 71, 49, 3000, FRAME_TIMES, (0, 200_000))
+    stream, fed, waiting = model.stream(71, 49, dtype=dtype), 0, list(enumerate(FRAME_TIMES))
+    one_shot = model if dtype == torch.float32 else model.frozen(dtype)
+    for t in (20_000, 80_000, 93_456, 141_000, 190_001):
+        stream.add_events(recording.events(fed, t))
+        while waiting and waiting[0][1] <= t - frame_delay:
+            index, taken = waiting.pop(0)
+            stream.add_frame(recording.frame(index), taken)
+        fed = t
+        assert relative_error(stream.predict(t), one_shot.predict(recording, t, frame_delay)) < tolerance
+
+
+def test_the_query_rate_changes_no_answer(model):
+    model = before_suppression(model)
+    recording = random_recording(2, 35, 21, 2000, range(0, 480_000, 40_000), (0, 480_000))
+    expected = model.predict(recording, 470_000)
+    for period in (470_000, 170_000, 23_000):
+        stream = model.stream(35, 21)
+        stream.add_events(recording.events())
+        for index, taken in enumerate(recording.frame_times):
+            stream.add_frame(recording.frame(index), taken)
+        for t in range(0, 470_000, period):
+            stream.predict(t)
+        assert relative_error(stream.predict(470_000), expected) < 1e-4
+
+
+def test_the_answer_depends_on_the_frame_and_on_the_events(model):
+    model, recording = before_suppression(model), random_recording(1, 71, 49, 3000)
+    found = model.predict(recording, 110_000)
+    for other in (model.predict(recording, 110_000, frame=0), model.predict(recording, 80_000)):
+        assert relative_error(other, found) > 0.04
+
+
+def test_saving_and_loading_change_nothing(model, tmp_path):
+    save(model, tmp_path / "weights.safetensors")
+    loaded, recording = acgr.load(tmp_path, "cpu"), random_recording(1, 71, 49)
+    loaded.score_threshold = 0
+    assert loaded.config == model.config
+    found, expected = (vars(each.predict(recording, 90_000)) for each in (loaded, model))
+    assert all(array.size for array in expected.values())
+    np.testing.assert_equal(found, expected)
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_every_trainable_parameter_gets_a_gradient(model, autocast):
+    windows = [model.window(random_recording(seed, 131, 97, 3000), 100_000) for seed in range(2)]
+    learn(model, windows, [truth(model, 131, 97)] * 2, autocast)
+    # Where no candidate of a scale is matched, its class branch rightly has a gradient of zero.
+    idle = [
+        name
+        for name, each in model.named_parameters()
+        if each.requires_grad
+        and (each.grad is None or not (each.grad.any() or ".class_block." in name or ".label." in name))
+    ]
+    assert not idle
+    assert any(each.grad.any() for name, each in model.named_parameters() if ".label." in name) or not model.classes
+
+
+@pytest.mark.parametrize(
+    ("width", "height", "events", "frame_times"),
+    [(37, 70, 0, ()), (37, 70, 1, ()), (37, 70, 0, (0,)), (70, 37, 30, ()), (1, 1, 50, (0,)), (3, 65, 50, (0,))],
+)
+def test_empty_input_and_any_size_work(model, width, height, events, frame_times):
+    recording = random_recording(0, width, height, events, frame_times, (0, 40_000))
+    for found in (model.predict(recording, 40_000), model.frozen(torch.bfloat16).predict(recording, 40_000)):
+        if model.task == "depth":
+            assert found.depth.shape == (height, width)
+            assert (found.depth > 0).all()
+        else:
+            assert found.boxes.dtype == found.scores.dtype == np.float32
+            assert found.boxes.shape == (len(found), 4)
+            assert ((found.boxes >= 0) & (found.boxes <= [width, height] * 2)).all()
+            assert (np.diff(found.scores) <= 0).all()
+            assert set(found.labels) <= set(range(len(CLASSES)))
+    learn(model, [model.window(recording, 40_000)] * 2, [truth(model, width, height, events > 1)] * 2, autocast=True)
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+def test_a_batch_with_a_single_cell_trains(name):
+    model = create_small(name, narrow())
+    learn(model, [model.window(random_recording(0, 1, 1), 40_000)], [truth(model, 1, 1)], autocast=True)
+
+
+def test_a_sample_is_answered_alike_in_any_batch(model):
+    recordings = [random_recording(0, 71, 49), random_recording(1, 71, 49, 40, ()), random_recording(2, 71, 49, 0)]
+    windows = [model.window(recording, 100_000) for recording in recordings]
+    with torch.no_grad():
+        alone, together = [join(model([window])) for window in windows], join(model(windows))
+    torch.testing.assert_close(torch.cat(alone).sort().values, together.sort().values, atol=1e-3, rtol=1e-3)
