@@ -1,13 +1,17 @@
 # Pedestrians in PETS 2009 S2.L1 with simulated events. docs/accuracy.md has the protocol.
 model: nano
 train_frames: 160
-steps: 1500
+steps: 1200
 batch_size: 8
 augment:
-  zoom: 1.2
+  # People walk on the road in the training frames, and nearer to the camera, on the grass, in the later ones.
+  zoom: 1.8
+  shift: 0.25
+  brightness: 1.8
+  tint: 1.6
   crop: [160, 128]
 sampling:
   late_frame: 0.05
   stale_frame: 0.01
-  no_frames: 0.02
+  no_frames: 0.1
   no_events: 0.02

@@ -5,9 +5,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from acgr.errors import InputError
+from acgr.errors import AcgrError, InputError
 
 PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def blaming(path: PathLike) -> Iterator[None]:
+    """Name an output that cannot be written. The system names no file for a full disk, and else the scratch file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None and ".partial" not in str(error.filename):
+            raise
+        raise AcgrError(f"{path}: cannot be written: {error.strerror or error}") from None
 
 
 @contextmanager
@@ -19,10 +30,11 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{target.stem}.{os.getpid()}.partial{target.suffix}")
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(target)
+        with blaming(target):
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -30,12 +42,14 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike | None]) -> None:
     """Refuse an output that would replace an input or another output."""
     taken = {Path(path).resolve(): "an input" for path in inputs if path is not None}
+    folders = [path for path in taken if path.is_dir()]
     for path in outputs:
         if path is None:
             continue
         resolved = Path(path).resolve()
-        if resolved in taken:
-            raise InputError(f"{path}: is also {taken[resolved]}; give another output path")
+        # Any file that an input folder already holds may be a part of the recording.
+        if resolved in taken or (resolved.is_file() and any(map(resolved.is_relative_to, folders))):
+            raise InputError(f"{path}: is also {taken.get(resolved, 'an input')}; give another output path")
         taken[resolved] = "another output"
 
 

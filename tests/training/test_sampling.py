@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def lit_box(truth):
     frame[BOX[1] : BOX[3], BOX[0] : BOX[2]] = 160
     y, x = np.nonzero(frame)
     window = Window(90, 60, 0, pack_events(np.arange(len(x)), x, y, x % 2), frame)
-    return Sample(Window(**vars(window) | {"past": (window,)}), truth)
+    return Sample(replace(window, past=(window,)), truth)
 
 
 def event_image(window):
@@ -104,3 +105,14 @@ def test_a_batch_depends_on_the_seed_the_step_and_the_process_alone():
 
     assert batch(1, 2, 3) == batch(1, 2, 3)
     assert all(batch(1, 2, 3) != batch(*other) for other in [(0, 2, 3), (1, 0, 3), (1, 2, 0)])
+
+
+def test_a_tint_scales_each_colour_by_its_own_factor():
+    sample = lit_box(np.ones((60, 90), np.float32))
+    sample = Sample(replace(sample.window, frame=np.full((60, 90, 3), 100, np.uint8)), sample.truth)
+    settings = Augmentation(shift=0, brightness=1, tint=2)
+    (colour,) = np.unique(
+        augment(sample, settings, (90, 60), np.random.default_rng(0)).window.frame.reshape(-1, 3), axis=0
+    )
+    assert len(set(colour)) == 3
+    assert 50 <= colour.min() <= colour.max() <= 200

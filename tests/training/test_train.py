@@ -180,9 +180,16 @@ def test_flags_override_a_recipe(streets, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("stepz: 3", "stepz"), ("steps: many", "steps"), ("steps: [", "r.yaml"), ("augment: {zoom: 9}", "zoom: must be from 1 to 4"),
-     ("steps: 0", "steps: must be at least 1"), ("model: depth", "data for detection"), ("model: huge", "no model named")],
-)  # fmt: skip
+    [
+        ("stepz: 3", "stepz"),
+        ("steps: many", "steps"),
+        ("steps: [", "r.yaml"),
+        ("augment: {zoom: 9}", "zoom: must be from 1 to 4"),
+        ("steps: 0", "steps: must be at least 1"),
+        ("model: depth", "data for detection"),
+        ("model: huge", "no model named"),
+    ],
+)
 def test_a_bad_recipe_gets_one_line(streets, tmp_path, capsys, text, cause):
     (tmp_path / "r.yaml").write_text(text)
     assert train(streets, tmp_path / "run", "--recipe", str(tmp_path / "r.yaml")) == 1

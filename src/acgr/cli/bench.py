@@ -39,7 +39,8 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     torch.manual_seed(0)
     model = acgr.load(args.weights, device) if args.weights else acgr.create("nano", ["object"]).to(device).eval()
     setting = {
-        "recording": f"{recording.name}, {recording.width}x{recording.height}, {len(times)} queries at {args.rate:g} Hz",
+        "recording": f"{recording.name}, {recording.width}x{recording.height}",
+        "queries": f"{len(times)} at {args.rate:g} Hz",
         "weights": model.origin,
         "hardware": benchmark.hardware(device),
         "precision": str(dtype).removeprefix("torch."),

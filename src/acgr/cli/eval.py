@@ -13,6 +13,7 @@ from acgr.evaluation import EvalOptions, list_queries, predict_queries, summaris
 from acgr.evaluation.presenting import PLOT_SUFFIXES, format_table, save_plot
 from acgr.evaluation.queries import MAX_LAG
 from acgr.files import atomic_write, check_outputs
+from acgr.models.weights import weights_file
 
 
 def milliseconds(text: str) -> int:
@@ -43,7 +44,10 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     args = parser.parse_args(argv)
 
     options = EvalOptions(tuple(args.offsets), args.frame_delay, args.without, args.baseline, args.moving)
-    check_outputs([args.json, args.plot], [*input_paths(args), args.weights, *Path(args.weights).glob("*.safetensors")])
+    check_outputs(
+        [args.json, args.plot],
+        [*input_paths(args), *Path(args.weights).glob("*.safetensors"), weights_file(args.weights)],
+    )
     if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{args.plot}: a plot's name must end in one of {', '.join(PLOT_SUFFIXES)}")
     model = acgr.load(args.weights, device=args.device)

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from threading import Event
 from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
@@ -82,7 +81,7 @@ def _predict(args: argparse.Namespace) -> None:
     from acgr.streaming.latency import Latencies
 
     weights = weights_file(args.weights)
-    _check_paths([path for path in (*args.out, args.video) if path], input_paths(args), weights)
+    check_outputs([*args.out, args.video], [*input_paths(args), weights])
     model = load(weights, args.device)
     model.score_threshold, dtype = args.threshold, pick_dtype(args.precision, model.device)
     stop, latencies = Event(), Latencies()
@@ -100,13 +99,6 @@ def _predict(args: argparse.Namespace) -> None:
         raise AcgrError(f"{failure}; the outputs hold the {latencies.count} answers before that")
     if stop.is_set():
         raise KeyboardInterrupt
-
-
-def _check_paths(outputs: list[str], inputs: list[str], weights: Path) -> None:
-    folders = [Path(path).resolve() for path in inputs if Path(path).is_dir()]
-    # Any file that an input folder already holds may be a part of the recording.
-    held = [out for out in outputs if Path(out).exists() and any(map(Path(out).resolve().is_relative_to, folders))]
-    check_outputs(outputs, [*inputs, *held, weights])
 
 
 def _open_file(args: argparse.Namespace, model: "Model", dtype: "torch.dtype") -> _Source:

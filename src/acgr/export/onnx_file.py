@@ -14,7 +14,6 @@ import torch
 
 from acgr.errors import AcgrError, InputError
 from acgr.export.dense_model import DenseModel, decoded, dense_inputs
-from acgr.export.writing import blaming
 from acgr.extras import import_extra
 from acgr.files import PathLike, atomic_write
 from acgr.graph import Timing, Window
@@ -43,7 +42,7 @@ def export_onnx(model: Model, path: PathLike, width: int, height: int) -> float:
     dense = DenseModel(model).eval()
     *_, runtime = (import_extra(name, "export", "ONNX export") for name in ("onnx", "onnxscript", "onnxruntime"))
 
-    with blaming(path), atomic_write(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.touch()
         windows = _trial_windows(width, height, model.timing)
         # This also fills the head's cache of cell centres with real tensors, before tracing could with fake ones.

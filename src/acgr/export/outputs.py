@@ -13,8 +13,7 @@ import torch
 from acgr.errors import AcgrError, InputError
 from acgr.export import answers as files
 from acgr.export.answers import Write
-from acgr.export.writing import blaming
-from acgr.files import PathLike
+from acgr.files import PathLike, blaming
 from acgr.graph import PATCH, build_graph
 from acgr.models import ACGR, Model
 from acgr.recordings import Recording

@@ -7,13 +7,13 @@ from time import perf_counter
 
 import numpy as np
 
-from acgr.errors import InputError, InputWarning, StreamError
+from acgr.errors import InputWarning, StreamError
 from acgr.graph.timing import as_time
 from acgr.live.inbox import Inbox
 from acgr.live.recent import RecentInput
 from acgr.recordings.events import as_events, between, in_time_order, join_events
 from acgr.streaming import MAX_LATENESS, Answer, Stream
-from acgr.streaming.replay import MAX_RATE
+from acgr.streaming.replay import period_of
 
 STOP_POLL_SECONDS = 0.1
 CLOCK_RESTART = 1_000_000
@@ -40,9 +40,7 @@ class LiveStream:
     def __init__(
         self, stream: Stream, rate: float = 200, recent: RecentInput | None = None, without: str | None = None
     ) -> None:
-        if not 0 < rate <= MAX_RATE:
-            raise InputError(f"the rate must be above 0 and at most {MAX_RATE} Hz, got {rate:g}")
-        self.stream, self.period, self._recent, self._without = stream, round(1e6 / rate), recent, without
+        self.stream, self.period, self._recent, self._without = stream, period_of(rate), recent, without
         self.skipped = self.unused_events = self.unused_frames = 0
         self._inbox = Inbox(stream.timing.reach + MAX_LATENESS)
         self._newest_event: int | None = None

@@ -23,10 +23,15 @@ class Answer(NamedTuple):
     """Seconds from handing over the new input to having the result. Reading the file is not counted."""
 
 
-def query_times(recording: Recording, rate: float, start: float = 0.0, stop: float | None = None) -> range:
-    """Times at `rate` Hz, from `start` to `stop` seconds after the recording's first event or frame."""
+def period_of(rate: float) -> int:
+    """Whole microseconds between queries at `rate` Hz."""
     if not 0 < rate <= MAX_RATE:
         raise InputError(f"the rate must be above 0 and at most {MAX_RATE} Hz, got {rate:g}")
+    return round(1e6 / rate)
+
+
+def query_times(recording: Recording, rate: float, start: float = 0.0, stop: float | None = None) -> range:
+    """Times at `rate` Hz, from `start` to `stop` seconds after the recording's first event or frame."""
     if recording.span is None:
         raise InputError(f"{recording.name}: has no events and no frames")
     first, last = recording.span
@@ -34,7 +39,7 @@ def query_times(recording: Recording, rate: float, start: float = 0.0, stop: flo
     if not 0 <= start <= (length if stop is None else min(stop, length)):
         raise InputError(f"{recording.name}: lasts {length:g} s, and nothing of it lies between the start and the stop")
     end = last if stop is None else first + round(min(stop, length) * 1e6)
-    return range(first + round(start * 1e6), end + 1, round(1e6 / rate))
+    return range(first + round(start * 1e6), end + 1, period_of(rate))
 
 
 def replay(recording: Recording, stream: Stream, times: Sequence[int]) -> Iterator[Answer]:

@@ -53,12 +53,17 @@ def augment(sample: Sample, settings: Augmentation, size: tuple[int, int], rng: 
         corner = np.clip(middle - rng.uniform(0.1, 0.9, 2) * view, 0, sensor - view)
     left, top = corner.astype(int).tolist()
     across, down = Axis(scale[0], offset[0] - left, size[0]), Axis(scale[1], offset[1] - top, size[1])
-    brightness = settings.brightness ** rng.uniform(-1, 1)
+    gains = np.full(3, settings.brightness ** rng.uniform(-1, 1))
+    if settings.tint > 1:
+        gains *= settings.tint ** rng.uniform(-1, 1, 3)
+    levels = (np.arange(256)[:, None, None] * gains).round().clip(max=255).astype(np.uint8)
 
     def move(window: Window) -> Window:
         frame = window.frame
         if frame is not None:
-            frame = cv2.convertScaleAbs(cv2.warpAffine(frame, _matrix(across, down), size), alpha=brightness)
+            frame = cv2.LUT(
+                cv2.warpAffine(frame, _matrix(across, down), size), levels if frame.ndim == 3 else levels[..., 0].copy()
+            )
         crop, past = Crop(left, top, window.width, window.height), tuple(map(move, window.past))
         return Window(*size, window.anchor, _move_events(window, across, down), frame, window.frame_age, crop, past)
 

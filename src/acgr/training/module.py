@@ -118,7 +118,8 @@ class Training(lightning.LightningModule):
         model = self.model
         outputs, state = model.run([sample.window for sample in batch.samples])
         with torch.autocast(self.device.type, enabled=False):
-            terms, readings = model.backend.loss(outputs, [sample.truth for sample in batch.samples]), {}
+            terms = model.backend.loss(outputs, [sample.truth for sample in batch.samples])
+        readings: dict[str, Tensor] = {}
         if not isinstance(state, EncoderState):
             return terms, readings
         frames, events = state.embedded if self.recipe.adversary.place == "embedding" else state.joined

@@ -46,6 +46,7 @@ class Augmentation:
         zoom: The largest factor to zoom in or out by. Depth is never zoomed, as size tells distance.
         shift: The largest shift, as a share of the sensor's sides.
         brightness: The largest factor to brighten or darken the frame by.
+        tint: The same for each of its colours alone. Leave it at 1 where colour tells classes apart.
         crop: The width and height to train on, mostly around an object. The default is four times the larger boxes,
             and the whole sensor for depth.
     """
@@ -54,11 +55,12 @@ class Augmentation:
     zoom: float = 1.4
     shift: float = 0.1
     brightness: float = 1.4
+    tint: float = 1.0
     crop: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         _check(self, 0, 1, "flip", "shift")
-        _check(self, 1, 4, "zoom", "brightness")
+        _check(self, 1, 4, "zoom", "brightness", "tint")
         if self.crop is not None and min(self.crop) < 32:
             raise InputError(f"a crop must be at least 32 pixels a side, got {self.crop}")
 

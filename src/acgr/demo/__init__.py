@@ -1,0 +1,51 @@
+"""The demo: a street that no model has seen, streamed through the bundled weights."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from acgr.devices import pick_dtype
+from acgr.models import Model, load
+from acgr.rendering import side_by_side
+from acgr.rendering.results import draw_result
+from acgr.simulation import street_scene
+from acgr.streaming import Answer, replay
+
+WEIGHTS = Path(__file__).parent
+# The bundled weights were trained on the scenes of seed 1, and scored on those of seeds 2 and 3.
+UNSEEN_SEED = 4
+STEP = 5000
+
+
+class Demo:
+    """Frames-only beside ACGR; or, with `depth`, the input beside ACGR's depth."""
+
+    def __init__(self, scene: int, condition: str, seconds: float, depth: bool, device: str | None = None) -> None:
+        self.model = load(WEIGHTS / f"{'depth' if depth else 'acgr'}.safetensors", device)
+        self._peer = None if depth else load(WEIGHTS / "frames-only.safetensors", device)
+        self.recording = street_scene((UNSEEN_SEED, scene), duration=seconds, condition=condition, device=device)
+        self.times = range(int(self.recording.frame_times[0]), round(seconds * 1e6) + 1, STEP)
+
+    def pictures(self) -> Iterator[tuple[np.ndarray, Answer]]:
+        """One picture per query, with ACGR's answer."""
+        held = self._replay(self._peer) if self._peer else None
+        for answer in self._replay(self.model):
+            picture = self._draw(answer, "ACGR")
+            yield side_by_side([self._draw(next(held), "Frames only"), picture]) if held else picture, answer
+
+    def _draw(self, answer: Answer, title: str) -> np.ndarray:
+        if not self.model.classes:
+            return draw_result(self.recording, answer.t, answer.result, (), title)
+        picture = draw_result(self.recording, answer.t, answer.result, self.model.classes, f"{title} (white: truth)")
+        # The frame is old, so without the truth a box that has stayed behind would look right.
+        truth = self.recording.labels.at(answer.t) if self.recording.labels else None
+        scale = picture.shape[1] // self.recording.width
+        for x1, y1, x2, y2 in [] if truth is None else (truth.boxes * scale).astype(int).tolist():
+            cv2.rectangle(picture, (x1, y1), (x2, y2), (255, 255, 255))
+        return picture
+
+    def _replay(self, model: Model) -> Iterator[Answer]:
+        stream = model.stream(self.recording.width, self.recording.height, dtype=pick_dtype("auto", model.device))
+        return replay(self.recording, stream, self.times)
