@@ -8,9 +8,29 @@ import pytest
 import acgr
 
 ORDER = [
-    "errors", "extras", "files", "recordings", "devices", "tensor_files", "simulation", "rendering", "labelling", "graph",
-    "ops", "streaming", "models", "datasets", "evaluation", "training", "live", "export", "benchmark", "demo", "study", "cli",
-]  # fmt: skip
+    "errors",
+    "extras",
+    "files",
+    "recordings",
+    "devices",
+    "tensor_files",
+    "simulation",
+    "rendering",
+    "labelling",
+    "graph",
+    "ops",
+    "streaming",
+    "models",
+    "datasets",
+    "evaluation",
+    "training",
+    "live",
+    "export",
+    "benchmark",
+    "demo",
+    "study",
+    "cli",
+]
 SOURCE = Path(acgr.__file__).parent
 
 

@@ -8,11 +8,11 @@ import pytest
 import torch
 from scenes import as_if_trained, narrow, random_recording, relative_error
 from small_models import CLASSES, create_small
-from torch import nn
 
 import acgr
 from acgr.models import save
 from acgr.models.backends import BACKENDS
+from acgr.models.blocks import Norm
 from acgr.models.front_ends import FRONT_ENDS
 from acgr.recordings import Boxes
 
@@ -30,7 +30,7 @@ def trained(name, front_end):
                 parameter.normal_(0, 0.05)
         # Without the input's own statistics a deep model's answer hardly depends on its input.
         for module in model.modules():
-            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            if isinstance(module, Norm):
                 module.momentum = 1
         model.train()([model.window(random_recording(seed, 71, 49, 3000), 110_000) for seed in range(5, 11)])
     model.score_threshold = 0

@@ -93,7 +93,7 @@ def test_samples_cover_what_a_stream_meets():
 
 def test_nothing_is_read_from_outside_the_clip():
     for window, t in draw(clock_dataset(1_020_000, 1_400_000), Sampling(stale_frame=0.3)):
-        assert 1_020_000 <= t + 1 and t < 1_400_000  # noqa: PT018
+        assert t + 1 >= 1_020_000 and t < 1_400_000  # noqa: PT018
         assert ((window.events["t"] >= 1_020_000) & (window.events["t"] < 1_400_000)).all()
         assert window.frame is None or window.anchor - window.frame_age >= 1_020_000
 

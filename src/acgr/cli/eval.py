@@ -44,13 +44,11 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     args = parser.parse_args(argv)
 
     options = EvalOptions(tuple(args.offsets), args.frame_delay, args.without, args.baseline, args.moving)
-    check_outputs(
-        [args.json, args.plot],
-        [*input_paths(args), *Path(args.weights).glob("*.safetensors"), weights_file(args.weights)],
-    )
+    weights = weights_file(args.weights)
+    check_outputs([args.json, args.plot], [*input_paths(args), weights, *weights.parent.glob("*.safetensors")])
     if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{args.plot}: a plot's name must end in one of {', '.join(PLOT_SUFFIXES)}")
-    model = acgr.load(args.weights, device=args.device)
+    model = acgr.load(weights, device=args.device)
     config = datasets.DataConfig(
         args.recording,
         classes=args.classes,

@@ -1,31 +1,36 @@
 """Small layers whose batch norm can be folded away for inference."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class NodeNorm(nn.BatchNorm1d):
-    """Batch norm over (nodes, channels). Fewer than two nodes have no statistics, so they use the running ones."""
+class Norm(nn.modules.batchnorm._BatchNorm):
+    """Batch norm over nodes (N, C) or maps (B, C, H, W). One value has no statistics, so it uses the running ones."""
 
-    def forward(self, nodes: Tensor) -> Tensor:
-        if len(nodes) < 2:
-            return F.batch_norm(nodes, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-        return super().forward(nodes)
+    def forward(self, features: Tensor) -> Tensor:
+        if features.numel() <= self.num_features:
+            return F.batch_norm(features, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        return super().forward(features)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        pass
 
 
 class Normalised(nn.Module):
-    """A linear map followed by batch norm and ReLU."""
+    """A linear map followed by batch norm and an activation."""
 
     norm: nn.Module
 
     def fold(self, dtype: torch.dtype) -> None:
         """Move the batch norm into the linear map, for good, ahead of inference in `dtype`."""
         norm = self.norm
-        assert isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d)
+        assert isinstance(norm, Norm)
         assert norm.running_mean is not None
         assert norm.running_var is not None
-        scale = norm.weight.double() * (norm.running_var.double() + norm.eps).rsqrt()
+        scale = norm.weight.float() * (norm.running_var.float() + norm.eps).rsqrt()
         self._absorb(scale, nn.Parameter((norm.bias - norm.running_mean * scale).to(dtype)))
         self.norm = nn.Identity()
 
@@ -39,7 +44,7 @@ class Embedding(Normalised):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs, bias=False)
-        self.norm = NodeNorm(outputs)
+        self.norm = Norm(outputs)
 
     def forward(self, nodes: Tensor) -> Tensor:
         return self.norm(self.linear(nodes)).relu_()
@@ -49,14 +54,36 @@ class Embedding(Normalised):
         self.linear.bias = bias
 
 
+def two_columns(maps: Tensor) -> Tensor:
+    """Pad a single column ahead of a strided convolution, whose output stays the same.
+
+    On one column, PyTorch 2.14 leaves part of the weights' bfloat16 gradient unwritten on a CPU.
+    """
+    return F.pad(maps, (0, 1)) if maps.shape[-1] == 1 else maps
+
+
 class ConvBlock(Normalised):
-    def __init__(self, inputs: int, outputs: int, side: int = 3) -> None:
+    """A map's sides become ceil(side / stride)."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        side: int = 3,
+        stride: int = 1,
+        activation: Callable[[Tensor], Tensor] | None = torch.relu_,
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
-        self.norm = nn.BatchNorm2d(outputs)
+        # The gradient of a narrow, strided 1x1 convolution crashes PyTorch 2.14 on a CPU, so its input is thinned.
+        self.thinning, stride = (stride, 1) if side == 1 else (1, stride)
+        self.conv = nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
+        self.norm, self.activation = Norm(outputs), activation
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.norm(self.conv(maps)).relu_()
+        if self.thinning > 1:
+            maps = maps[..., :: self.thinning, :: self.thinning]
+        maps = self.norm(self.conv(two_columns(maps) if self.conv.stride[1] > 1 else maps))
+        return self.activation(maps) if self.activation else maps
 
     def _absorb(self, scale: Tensor, bias: nn.Parameter) -> None:
         self.conv.weight.data = self.conv.weight.mul_(scale[:, None, None, None]).to(memory_format=torch.channels_last)

@@ -1,7 +1,6 @@
 """torchvision's ResNet-18 and ResNet-50, cut to the stages that are needed, with batch norm that can be folded."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -26,47 +25,6 @@ _TORCHVISION_NAMES = {
 }
 
 
-class MapNorm(nn.BatchNorm2d):
-    """A single cell has no statistics, so it uses the running ones."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.numel() == self.num_features:
-            return F.batch_norm(maps, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
-        return super().forward(maps)
-
-
-def two_columns(maps: Tensor) -> Tensor:
-    """Pad a single column ahead of a strided convolution, whose output stays the same.
-
-    On one column, PyTorch 2.14 leaves part of the weights' bfloat16 gradient unwritten on a CPU.
-    """
-    return F.pad(maps, (0, 1)) if maps.shape[-1] == 1 else maps
-
-
-class ConvNorm(ConvBlock):
-    """A `ConvBlock` with any stride and activation. A map's sides become ceil(side / stride)."""
-
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        side: int = 3,
-        stride: int = 1,
-        activation: Callable[[Tensor], Tensor] | None = torch.relu_,
-    ) -> None:
-        super().__init__(inputs, outputs, side)
-        self.norm, self.activation = MapNorm(outputs), activation
-        # The gradient of a narrow, strided 1x1 convolution crashes PyTorch 2.14 on a CPU, so its input is thinned.
-        self.thinning, stride = (stride, 1) if side == 1 else (1, stride)
-        self.conv.stride = (stride, stride)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if self.thinning > 1:
-            maps = maps[..., :: self.thinning, :: self.thinning]
-        maps = self.norm(self.conv(two_columns(maps) if self.conv.stride[1] > 1 else maps))
-        return self.activation(maps) if self.activation else maps
-
-
 class ResNet(nn.Module):
     """Returns the map of stride 2 and one per stage, with `channels` and `strides`.
 
@@ -85,7 +43,7 @@ class ResNet(nn.Module):
         self.depth = depth
         self.channels = (width, *(width * 2**stage * kind.expansion for stage in range(stages)))
         self.strides = tuple(2 ** (stage + 1) for stage in range(stages + 1))
-        self.stem = ConvNorm(3, width, 7, stride=2) if stem else None
+        self.stem = ConvBlock(3, width, 7, stride=2) if stem else None
         self.layers = nn.ModuleDict()
         for stage in range(stages):
             inputs, outputs = self.channels[stage : stage + 2]
@@ -104,12 +62,12 @@ class ResNet(nn.Module):
 
 
 def _block(kind: type[BasicBlock | Bottleneck], inputs: int, outputs: int, stride: int) -> nn.Module:
-    shortcut = ConvNorm(inputs, outputs, 1, stride, None) if stride > 1 or inputs != outputs else None
+    shortcut = ConvBlock(inputs, outputs, 1, stride, None) if stride > 1 or inputs != outputs else None
     block = kind(inputs, outputs // kind.expansion, stride, shortcut, norm_layer=nn.Identity)
     for name, conv in list(block.named_children()):
         if isinstance(conv, nn.Conv2d):
             setattr(
-                block, name, ConvNorm(conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0], None)
+                block, name, ConvBlock(conv.in_channels, conv.out_channels, conv.kernel_size[0], conv.stride[0], None)
             )
     return block
 

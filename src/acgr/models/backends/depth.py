@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.models.backends.base import Backend
-from acgr.models.blocks import enlarge
-from acgr.models.resnet import ConvNorm
+from acgr.models.blocks import ConvBlock, enlarge
 from acgr.models.results import Depth
 
 TYPICAL_METRES = 12.0
@@ -30,8 +29,8 @@ class DepthDecoder(Backend):
         super().__init__()
         self.finest = strides[0]
         self.factors = [coarse // fine for fine, coarse in pairwise(strides)]
-        self.narrow = nn.ModuleList(ConvNorm(coarse, fine) for fine, coarse in pairwise(channels))
-        self.merge = nn.ModuleList(ConvNorm(fine, fine) for fine in channels[:-1])
+        self.narrow = nn.ModuleList(ConvBlock(coarse, fine) for fine, coarse in pairwise(channels))
+        self.merge = nn.ModuleList(ConvBlock(fine, fine) for fine in channels[:-1])
         self.pixels = nn.Conv2d(channels[0], self.finest**2, 1)
 
     def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Tensor:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from acgr.models.backends.yolox_head import Candidates, YoloxDetector, YoloxHead
-from acgr.models.blocks import enlarge
-from acgr.models.resnet import ConvNorm
+from acgr.models.blocks import ConvBlock, enlarge
 
 
 class Nano(YoloxDetector):
@@ -16,8 +15,8 @@ class Nano(YoloxDetector):
         super().__init__()
         width = channels[0]
         self.factor = strides[1] // strides[0]
-        self.narrow = ConvNorm(channels[1], width, side=1)
-        self.merge = ConvNorm(width, width)
+        self.narrow = ConvBlock(channels[1], width, side=1)
+        self.merge = ConvBlock(width, width)
         self.head = YoloxHead(width, strides, classes)
 
     def forward(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Candidates:

@@ -12,7 +12,8 @@ from acgr.errors import InputError
 from acgr.models.backends.attention import Locator, Projection, TransformerLayer
 from acgr.models.backends.base import PRIOR_LOGIT, Backend, check_counts
 from acgr.models.backends.matching import Proposals, corners, matching_loss
-from acgr.models.resnet import ConvNorm, ResNet, two_columns
+from acgr.models.blocks import ConvBlock, two_columns
+from acgr.models.resnet import ResNet
 from acgr.models.results import Detections
 from acgr.recordings import Boxes
 
@@ -73,7 +74,7 @@ class Sodformer(Backend):
             raise InputError(f"dropout must be at least 0 and below 1, got {dropout}")
         self.memory, self.level = memory, LEVEL_STRIDES.index(token_stride)
 
-        self.widen = ConvNorm(channels[0], resnet_width, 1)
+        self.widen = ConvBlock(channels[0], resnet_width, 1)
         self.resnet = ResNet(resnet, stem=False, width=resnet_width)
         convs = [nn.Conv2d(inputs, hidden, 1) for inputs in self.resnet.channels[2:]]
         convs.append(nn.Conv2d(self.resnet.channels[-1], hidden, 3, stride=2, padding=1))

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from acgr.errors import InputError
 from acgr.models.backends.yolox_head import Branches, Candidates, YoloxDetector, gather_candidates
-from acgr.models.blocks import enlarge
-from acgr.models.resnet import ConvNorm
+from acgr.models.blocks import ConvBlock, enlarge
 
 STAGE_WIDTHS = (128, 256, 512, 1024)
-SiluConv = partial(ConvNorm, activation=F.silu)
+SiluConv = partial(ConvBlock, activation=F.silu)
 
 
 class Yolox(YoloxDetector):

@@ -12,7 +12,7 @@ from torchvision.ops import batched_nms
 
 from acgr.models.backends.base import PRIOR_LOGIT, Backend
 from acgr.models.backends.simota import assign, paired_iou
-from acgr.models.resnet import ConvNorm
+from acgr.models.blocks import ConvBlock
 from acgr.models.results import Detections
 from acgr.recordings import Boxes
 
@@ -74,7 +74,7 @@ class YoloxHead(nn.Module):
     def __init__(self, width: int, strides: Sequence[int], classes: int) -> None:
         super().__init__()
         self.strides = tuple(strides)
-        self.scales = nn.ModuleList(Branches(ConvNorm, width, width // 2, classes) for _ in strides)
+        self.scales = nn.ModuleList(Branches(ConvBlock, width, width // 2, classes) for _ in strides)
 
     def forward(self, maps: Sequence[Tensor]) -> Candidates:
         outputs = [branches(scale) for branches, scale in zip(self.scales, maps, strict=True)]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.graph import Graph
-from acgr.models.blocks import NodeNorm, Normalised
+from acgr.models.blocks import Norm, Normalised
 from acgr.models.config import EncoderConfig
 from acgr.ops import SplineConv, dense_conv, plane_conv, sparse_conv
 from acgr.ops.sparse import CHANNEL_MULTIPLE
@@ -34,7 +34,7 @@ class LookupConv(Normalised, Generic[Kernel]):
     def __init__(self, inputs: int, outputs: int, radius: int) -> None:
         super().__init__()
         self.conv = SplineConv(inputs, outputs, dim=2, kernel_size=CONTROL_POINTS, aggr="add", bias=False)
-        self.norm = NodeNorm(outputs)
+        self.norm = Norm(outputs)
         self.radius = radius
         self._folded: Kernel | None = None
 

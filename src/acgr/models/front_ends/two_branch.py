@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from acgr.graph import PATCH, Graph, Window, build_graph
 from acgr.graph.lattice import EVENT_INPUTS
-from acgr.models.blocks import Embedding, enlarge
+from acgr.models.blocks import ConvBlock, Embedding, enlarge
 from acgr.models.config import EncoderConfig
 from acgr.models.front_ends.base import POOLING, STRIDES, FrontEnd
 from acgr.models.front_ends.encoder import COORDINATES, PooledLayer
 from acgr.models.front_ends.graph_layers import Carry, JointConv
 from acgr.models.front_ends.pooling import pool_nodes, pool_planes, pool_times
-from acgr.models.resnet import ConvNorm, ResNet
+from acgr.models.resnet import ResNet
 
 # The graph's stage that is fed by the ResNet's stem and by each of its first three stages.
 FED_STAGES = (1, 1, 2, 3)
@@ -30,7 +30,7 @@ class FrameBranch(nn.Module):
         self.resnet = ResNet(depth, stages=len(FED_STAGES) - 1)
         self.fed = [min(stage, len(widths)) for stage in FED_STAGES]
         self.reductions = nn.ModuleList(
-            ConvNorm(channels, widths[stage - 1], side=1)
+            ConvBlock(channels, widths[stage - 1], side=1)
             for channels, stage in zip(self.resnet.channels, self.fed, strict=True)
         )
 
