@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 
 import torch
 
 from acgr.errors import InputError
+
+_PRECISION_LOCK = RLock()
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -38,8 +41,10 @@ def exact_float32(device: torch.device) -> Iterator[None]:
         yield
         return
     convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
+    # The setting belongs to the process, so threads take turns; they share the GPU's queue anyway.
+    with _PRECISION_LOCK:
+        before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            convolutions.fp32_precision = before

@@ -47,6 +47,8 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         if path is None:
             continue
         resolved = Path(path).resolve()
+        if resolved.is_dir() and resolved not in taken:
+            raise InputError(f"{path}: is a folder; give a file name")
         # Any file that an input folder already holds may be a part of the recording.
         if resolved in taken or (resolved.is_file() and any(map(resolved.is_relative_to, folders))):
             raise InputError(f"{path}: is also {taken.get(resolved, 'an input')}; give another output path")

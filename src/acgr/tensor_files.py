@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from acgr.errors import InputError
+from acgr.errors import AcgrError, InputError
 from acgr.files import PathLike, atomic_write
 
 
@@ -20,6 +20,8 @@ class TensorFormat(NamedTuple):
 
     def write(self, path: PathLike, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
         metadata = {f"acgr.{self.kind}": json.dumps({"version": self.version, **description})}
+        if not _finite(tensors):
+            raise AcgrError(f"{path}: was not written, because the {self.kind} would hold numbers that are not finite")
         with atomic_write(path) as scratch:
             scratch.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}, metadata))
 
@@ -35,7 +37,7 @@ class TensorFormat(NamedTuple):
                 if (version := description["version"]) > self.version:
                     raise InputError(f"has format version {version}, newer than this acgr reads; upgrade acgr")
                 tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
-            if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            if not _finite(tensors):
                 raise InputError("is damaged: it holds numbers that are not finite")
             yield tensors, description
         except InputError as error:
@@ -43,3 +45,7 @@ class TensorFormat(NamedTuple):
         except (SafetensorError, ValueError, LookupError, TypeError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise InputError(f"{path}: is damaged, or holds no acgr {self.kind} ({cause})") from None
+
+
+def _finite(tensors: Mapping[str, Tensor]) -> bool:
+    return all(tensor.isfinite().all() for tensor in tensors.values())

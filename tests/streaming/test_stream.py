@@ -295,3 +295,11 @@ def test_other_configurations(changes):
     model, recording = as_if_trained(acgr.ACGR(replace(narrow(), **changes))), random_recording(span=(0, 300_000))
     for t, result, _ in replay(recording, model.stream(WIDTH, HEIGHT), range(0, 300_000, 7100)):
         assert_same(result, model.predict(recording, t))
+
+
+def test_the_callers_autocast_changes_nothing():
+    recording = random_recording()
+    stream = feed(encoder().stream(WIDTH, HEIGHT), recording)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = stream.predict(92_000)
+    assert_same(found, encoder().predict(recording, 92_000))

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ from acgr.models.backends.nano import Nano
 from acgr.training.adversary import Discriminator, reversal_weight
 from acgr.training.recipe import Adversary
 
-SMALL = ["--encoder.channels", "[16,16,16]", "--batch-size", "2", "--device", "cpu", "--precision", "float32"]
+SMALL = ["--encoder.channels", "16,16,16", "--batch-size", "2", "--device", "cpu", "--precision", "float32"]
 TWELVE_STEPS = [*SMALL, "--steps", "12", "--checkpoint-every", "3", "--adversary.start", "0.4"]
 
 
@@ -142,12 +143,19 @@ def test_a_loss_that_is_not_finite_stops_and_keeps_the_checkpoint(streets, finis
     assert_same_tensors(tmp_path / "weights.safetensors", finished / "weights.safetensors")
 
 
-def test_a_run_is_not_overwritten_or_continued_as_another(streets, finished, capsys):
+def test_a_run_is_not_overwritten_or_continued_as_another(streets, finished, capsys, tmp_path):
+    other = tmp_path / "other"
+    shutil.copytree(streets / "val", other / "train")
+    shutil.copytree(streets / "train", other / "val")
     before = {file: file.read_bytes() for file in finished.glob("*.*")}
     assert train(streets, finished, *TWELVE_STEPS) == 1
     assert "already holds a run" in capsys.readouterr().err
     assert train(streets, finished, "--resume", "--seed", "1") == 1
     assert "was made with seed = 0, not 1" in capsys.readouterr().err
+    assert train(other, finished, "--resume") == 1
+    assert "was made with the data's fingerprint" in capsys.readouterr().err
+    assert train(streets, finished, "--resume", "--devices", "2") == 1
+    assert "was made with processes = 1, not 2" in capsys.readouterr().err
     assert before == {file: file.read_bytes() for file in finished.glob("*.*")}
 
 
@@ -199,7 +207,7 @@ def test_a_bad_recipe_gets_one_line(streets, tmp_path, capsys, text, cause):
 
 
 def test_fine_tuning_matches_classes_by_name(streets, finished, tmp_path):
-    flags = ["--init", str(finished), "--classes", "[pedestrian,car]", "--steps", "1", "--learning-rate", "0"]
+    flags = ["--init", str(finished), "--classes", "pedestrian", "car", "--steps", "1", "--learning-rate", "0"]
     assert train(streets, tmp_path, *SMALL, *flags) == 0
     source, tuned = acgr.load(finished), acgr.load(tmp_path)
     assert tuned.classes == ("pedestrian", "car")
@@ -237,3 +245,35 @@ def test_the_reversal_weight_ramps_up_in_the_second_phase():
     weights = [reversal_weight(Adversary(0.5, 2.0), progress) for progress in (0.49, 0.5, 0.6, 0.999)]
     assert weights == [None, 0, pytest.approx(2 * (2 / (1 + np.exp(-10 * 0.2)) - 1)), pytest.approx(2, abs=1e-3)]
     assert reversal_weight(Adversary(0.5, 0), 0.9) is None
+
+
+def test_a_diverging_run_saves_nothing_damaged_and_frees_its_folder(streets, tmp_path, capsys):
+    assert train(streets, tmp_path, *SMALL, "--learning-rate", "1e6", "--warmup", "0", "--steps", "8") == 1
+    assert "not finite" in capsys.readouterr().err
+    assert train(streets, tmp_path, *SMALL, "--steps", "1") == 0
+
+
+def test_sigterm_is_no_success(streets, tmp_path, monkeypatch, capsys):
+    loss = Nano.loss
+    monkeypatch.setattr(Nano, "loss", lambda *arguments: os.kill(os.getpid(), signal.SIGTERM) or loss(*arguments))
+    assert train(streets, tmp_path, *TWELVE_STEPS) == 1
+    assert "stopped at step 1; continue with --resume" in capsys.readouterr().err
+
+
+def test_a_launcher_with_more_processes_than_devices_is_refused(streets, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert train(streets, tmp_path, *TWELVE_STEPS) == 1
+    assert "2 processes were launched" in capsys.readouterr().err
+
+
+def test_a_recipe_in_the_runs_folder_is_kept(streets, tmp_path):
+    (tmp_path / "recipe.yaml").write_text("steps: 1  # mine")
+    assert train(streets, tmp_path, "--recipe", str(tmp_path / "recipe.yaml"), "--resume") == 1
+    assert (tmp_path / "recipe.yaml").read_text() == "steps: 1  # mine"
+
+
+def test_a_run_resumes_from_another_folder(streets, tmp_path, monkeypatch):
+    monkeypatch.chdir(streets)
+    assert train(".", tmp_path, *SMALL, "--steps", "1") == 0
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", "--out", ".", "--resume"]) == 0

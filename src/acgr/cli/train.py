@@ -1,8 +1,10 @@
 """`acgr train`: flags and YAML recipes, both derived from the settings' dataclasses."""
 
 import argparse
+import json
 import re
 import sys
+from itertools import takewhile
 from time import monotonic
 from typing import Any
 
@@ -10,11 +12,13 @@ import lightning
 
 from acgr.cli.progress import track
 from acgr.evaluation.presenting import format_table
+from acgr.files import check_outputs
 from acgr.training import train
 from acgr.training.folder import RunFolder
 from acgr.training.recipe_files import RecipeParser
 
 _FLAG = re.compile(r"(?<![\w-])--[\w.-]+")
+_LISTS = ("--classes", "--sequences", "--label_classes", "--augment.crop", "--encoder.channels")
 
 
 class _Parser(RecipeParser):
@@ -25,10 +29,7 @@ class _Parser(RecipeParser):
 
 
 def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
-    argv = [
-        _FLAG.sub(lambda flag: "--" + flag[0][2:].replace("-", "_"), word, 1) if word[:2] == "--" else word
-        for word in argv
-    ]
+    argv = _for_jsonargparse(argv)
     full = _Parser(
         prog=parser.prog, description=parser.description, usage="%(prog)s DATA --out DIR [options]", print_config=None
     )
@@ -39,14 +40,13 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "--resume", action="store_true", help="continue the run in DIR with its settings, if there is one"
     )
     full.add_settings()
-    for action in full._actions:
-        if action.dest in ("classes", "sequences", "label_classes"):
-            action.help = f"{action.help} Written as [a,b]."
 
     first = full.parse_args(argv)
-    stored = RunFolder(first.out).recipe
+    folder = RunFolder(first.out)
+    if not folder.checkpoint.exists():
+        check_outputs([folder.recipe], [first.recipe])
     base = full.get_defaults()
-    for file in filter(None, [stored if first.resume and stored.exists() else None, first.recipe]):
+    for file in filter(None, [folder.recipe if first.resume and folder.recipe.exists() else None, first.recipe]):
         base.update(full.read_file(file))
     args = full.parse_args(argv, base)
     args.path = args.data or args.path
@@ -56,6 +56,24 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     if report is not None:
         print(format_table(report))
         print(f"The weights are in {args.out}")
+
+
+def _for_jsonargparse(argv: list[str]) -> list[str]:
+    """It wants underscores in flags and lists as JSON, where the other commands take dashes and words."""
+    words, out = list(argv), []
+    while words:
+        word = words.pop(0)
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            word = "--" + flag[2:].replace("-", "_")
+            words[:0] = [value] * bool(equals)
+        out.append(word)
+        if word in _LISTS:
+            given = list(takewhile(lambda word: not word.startswith("--"), words))
+            items = [item.strip() for each in given for item in each.strip("[]").split(",")]
+            numbers = "." in word and all(map(str.isdecimal, items))
+            words[: len(given)] = [json.dumps(list(map(int, items)) if numbers else items)]
+    return out
 
 
 class TrainingProgress(lightning.Callback):

@@ -106,14 +106,20 @@ class _Inference(Generic[Result]):
         self.timing, self._predictor, self._device = predictor.timing, predictor, predictor.device
 
     def advance(self, window: Window, state: Any) -> Any:
-        with torch.inference_mode(), exact_float32(self._device):
+        with torch.inference_mode(), self._own_precision():
             return self._predictor.advance(window, state)
 
     def remember(self, state: Any) -> Any:
-        with torch.no_grad(), exact_float32(self._device):
+        with torch.no_grad(), self._own_precision():
             return self._predictor.remember(state)
 
     def answer(self, state: Any, memories: Sequence[Any]) -> Result:
         # Not inference mode, whose tensors a user's own trainable layers would refuse.
-        with torch.no_grad(), exact_float32(self._device):
+        with torch.no_grad(), self._own_precision():
             return self._predictor.answer(state, memories)
+
+    @contextmanager
+    def _own_precision(self) -> Iterator[None]:
+        """States outlive a call, so the caller's autocast must not change their type."""
+        with exact_float32(self._device), torch.autocast(self._device.type, enabled=False):
+            yield

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from acgr.errors import InputError
+from acgr.errors import InputError, check_range
 from acgr.recordings import Recording
 from acgr.recordings.events import between
 from acgr.streaming.stream import Stream
 
 READ_AHEAD = 50_000
-MAX_RATE = 100_000
+MIN_RATE, MAX_RATE = 0.001, 100_000
 
 
 class Answer(NamedTuple):
@@ -25,8 +25,7 @@ class Answer(NamedTuple):
 
 def period_of(rate: float) -> int:
     """Whole microseconds between queries at `rate` Hz."""
-    if not 0 < rate <= MAX_RATE:
-        raise InputError(f"the rate must be above 0 and at most {MAX_RATE} Hz, got {rate:g}")
+    check_range("the rate in Hz", rate, MIN_RATE, MAX_RATE)
     return round(1e6 / rate)
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from acgr.study.plan import Run
 from acgr.study.store import read_results, write_results
 from acgr.training import train
 from acgr.training.folder import RunFolder
-from acgr.training.module import settings_of
 
 
 class Runs:
@@ -40,7 +39,7 @@ class Runs:
             (Path(clip.recording.name).name, clip.recording.width, clip.recording.height, clip.start, clip.stop)
             for clip in self.dataset(run, "train").clips
         ]
-        settings = settings_of(replace(data, path=""), recipe) | {"checkpoint_every": None}
+        settings = asdict(replace(data, path="")) | asdict(recipe) | {"checkpoint_every": None}
         identity = [settings, clips, [self.folder(each).path.name for each in run.pretraining]]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:10]
         return RunFolder(self.path / f"{recipe.model}-{recipe.encoder.front_end}-seed{recipe.seed}-{digest}")

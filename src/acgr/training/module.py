@@ -2,7 +2,6 @@
 
 import copy
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from acgr.datasets import DataConfig, Dataset
+from acgr.datasets import Dataset
 from acgr.devices import pick_dtype
 from acgr.errors import AcgrError
 from acgr.evaluation import Report
 from acgr.models import Model, save
 from acgr.models.front_ends.encoder import EncoderState
 from acgr.training.adversary import Discriminator, reversal_weight
-from acgr.training.folder import CHECKPOINT, RunFolder
+from acgr.training.folder import CHECKPOINT, RunFolder, RunSettings
 from acgr.training.optimiser import Optimiser
 from acgr.training.recipe import Recipe
 from acgr.training.sampling import Batch, Batches
@@ -27,10 +26,6 @@ from acgr.training.validation import sample_picture, validate
 MAX_GRADIENT_NORM = 10.0
 MAX_WORKERS = 8
 LOG_EVERY = 10
-
-
-def settings_of(data: DataConfig, recipe: Recipe) -> dict[str, Any]:
-    return asdict(data) | asdict(recipe)
 
 
 class Training(lightning.LightningModule):
@@ -42,7 +37,7 @@ class Training(lightning.LightningModule):
         recipe: Recipe,
         datasets: tuple[Dataset, Dataset],
         folder: RunFolder,
-        settings: dict[str, Any],
+        settings: RunSettings,
         workers: int | None,
     ) -> None:
         super().__init__()
@@ -98,14 +93,7 @@ class Training(lightning.LightningModule):
         self.zero_grad()
         self.manual_backward(loss)
         norm = nn.utils.clip_grad_norm_(self.learner.parameters(), MAX_GRADIENT_NORM)
-        # Averaged over the processes, so that all of them stop together.
-        if not self.trainer.strategy.reduce(loss.detach() + norm).isfinite():
-            kept = (
-                f"{self.folder.checkpoint} is the last good state"
-                if self.folder.checkpoint.exists()
-                else "nothing was saved"
-            )
-            raise AcgrError(f"the loss is not finite at step {batch.step + 1}; {kept}. Try a lower --learning-rate")
+        self._check_finite(loss.detach() + norm, batch.step)
         self.optimiser.step(batch.step)
         self._update_average(batch.step)
         self.steps_done = batch.step + 1
@@ -113,6 +101,16 @@ class Training(lightning.LightningModule):
             losses = {f"loss/{name}": term for name, term in {"total": loss, **terms}.items()}
             self.latest = {name: float(value.detach()) for name, value in (losses | readings).items()}
             self._log({**self.latest, "learning_rate": self.optimiser.learning_rate(batch.step)})
+
+    def _check_finite(self, total: Tensor, step: int) -> None:
+        # Batch norm's statistics can overflow while the loss does not.
+        total = total + nn.utils.get_total_norm([each for each in self.model.buffers() if each.is_floating_point()])
+        # Averaged over the processes, so that all of them stop together.
+        if not self.trainer.strategy.reduce(total).isfinite():
+            advice = "Nothing was saved. Try a lower --learning-rate"
+            if self.folder.checkpoint.exists():
+                advice = f"The last checkpoint is kept. Try --init {self.folder.path} with a lower --learning-rate"
+            raise AcgrError(f"the loss is not finite at step {step + 1}. {advice}")
 
     def _losses(self, batch: Batch) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         model = self.model

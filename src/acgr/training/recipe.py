@@ -133,7 +133,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         _check(self, 1, math.inf, "steps", "batch_size", "checkpoint_every", "validate_every", "validation_queries")
-        _check(self, 0, math.inf, "learning_rate", "weight_decay", "seed")
+        _check(self, 0, math.inf, "learning_rate", "weight_decay")
+        _check(self, 0, 2**32, "seed")
         _check(self, 0, 1, "warmup", "ema")
 
 
@@ -142,13 +143,13 @@ class Hardware:
     """Where to train.
 
     Args:
-        device: The kind of device; the default is the best here.
+        device: Such as cpu or cuda:1; the default is the best here.
         devices: Processes on each machine, one per GPU.
         nodes: Machines.
         workers: Processes that prepare samples, for each device. The default is none on a CPU, and up to 8 otherwise.
     """
 
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    device: str = "auto"
     devices: int = 1
     nodes: int = 1
     workers: int | None = None

@@ -1,6 +1,7 @@
 """Setting a training run up."""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,18 +13,20 @@ import numpy as np
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from acgr import datasets
 from acgr.datasets import DataConfig, Dataset
 from acgr.devices import pick_device
-from acgr.errors import InputError
+from acgr.errors import AcgrError, InputError
 from acgr.evaluation import Report
 from acgr.files import PathLike
 from acgr.models import Model, create, load
+from acgr.models.backends import BACKENDS
 from acgr.models.resnet import start_from_imagenet
-from acgr.training.folder import RunFolder
-from acgr.training.module import Training, settings_of
+from acgr.training.folder import RunFolder, RunSettings
+from acgr.training.module import Training
 from acgr.training.recipe import Hardware, Recipe
 
 
@@ -37,9 +40,9 @@ def train(
 ) -> Report | None:
     """Train into the folder `out`. The first process returns the final validation, and any others None."""
     recipe, hardware = recipe or Recipe(), hardware or Hardware()
-    folder, settings = RunFolder(out), settings_of(data, recipe)
-    folder.check(settings, resume)
     splits = datasets.load(data, "train"), datasets.load(data, "val")
+    folder, settings = RunFolder(out), RunSettings.of(data, recipe, hardware, splits[0])
+    folder.check(settings, resume)
     torch.manual_seed(recipe.seed)
     model = _new_model(recipe, splits[0])
     if recipe.imagenet and not folder.checkpoint.exists():
@@ -57,7 +60,13 @@ def train(
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", module="lightning")
         trainer = _trainer(hardware, folder, callbacks)
-        trainer.fit(training)
+        try:
+            trainer.fit(training)
+        except SIGTERMException:
+            raise AcgrError(f"{out}: stopped at step {training.steps_done}; continue with --resume") from None
+        except Exception:
+            folder.abandon()
+            raise
     return training.report if trainer.is_global_zero else None
 
 
@@ -77,15 +86,21 @@ def _on_the_whole_sensor(recipe: Recipe) -> Recipe:
 
 
 def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightning.Callback]) -> lightning.Trainer:
-    device = pick_device(hardware.device)
+    processes = hardware.devices * hardware.nodes
+    # Otherwise each of a launcher's processes would train alone, into the same folder.
+    launched = os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", str(processes)))
+    if launched != str(processes):
+        raise InputError(f"{launched} processes were launched, but --devices times --nodes is {processes}")
+    # Probing a device opens it, and each of several processes must open only its own.
+    device = torch.device("cuda") if hardware.device == "cuda" and processes > 1 else pick_device(hardware.device)
     if device.type != "cpu" and hardware.devices > torch.accelerator.device_count():
         raise InputError(f"--devices {hardware.devices}: this machine has {torch.accelerator.device_count()}")
     return lightning.Trainer(
         accelerator=device.type,
-        devices=hardware.devices,
+        devices=[device.index] if device.index and processes == 1 else hardware.devices,
         num_nodes=hardware.nodes,
         # A batch may have no frames or no events, and the discriminator rests in the first phase.
-        strategy="ddp_find_unused_parameters_true" if hardware.devices * hardware.nodes > 1 else "auto",
+        strategy="ddp_find_unused_parameters_true" if processes > 1 else "auto",
         # A requeued job continues from the run's own checkpoint.
         plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
         logger=TensorBoardLogger(folder.path, name="", version="tensorboard", default_hp_metric=False),
@@ -99,10 +114,9 @@ def _trainer(hardware: Hardware, folder: RunFolder, callbacks: Sequence[lightnin
 
 
 def _new_model(recipe: Recipe, dataset: Dataset) -> Model:
-    try:
-        return create(recipe.model, dataset.classes, recipe.encoder, recipe.backend)
-    except InputError as error:
-        raise InputError(f"{dataset.name}: is data for {dataset.task}, and {error}") from None
+    if recipe.model in BACKENDS and BACKENDS[recipe.model].task != dataset.task:
+        raise InputError(f"{dataset.name}: is data for {dataset.task}, which the {recipe.model} model does not do")
+    return create(recipe.model, dataset.classes, recipe.encoder, recipe.backend)
 
 
 def _start_from(model: Model, path: str) -> None:

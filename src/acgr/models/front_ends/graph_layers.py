@@ -36,7 +36,7 @@ class LookupConv(Normalised, Generic[Kernel]):
         self.conv = SplineConv(inputs, outputs, dim=2, kernel_size=CONTROL_POINTS, aggr="add", bias=False)
         self.norm = Norm(outputs)
         self.radius = radius
-        self._folded: Kernel | None = None
+        self._folded: dict[torch.dtype, Kernel] = {}
 
     @property
     def root(self) -> Tensor:
@@ -44,7 +44,7 @@ class LookupConv(Normalised, Generic[Kernel]):
         return self.conv.lin.weight.T
 
     def kernel(self, dtype: torch.dtype) -> Kernel:
-        return self._make_kernel(dtype) if self._folded is None else self._folded
+        return self._folded[dtype] if dtype in self._folded else self._make_kernel(dtype)
 
     def _make_kernel(self, dtype: torch.dtype) -> Kernel:
         raise NotImplementedError
@@ -53,7 +53,7 @@ class LookupConv(Normalised, Generic[Kernel]):
         self.conv.weight.mul_(scale)
         self.root.mul_(scale)
         self.conv.bias = bias
-        self._folded = self._make_kernel(bias.dtype)
+        self._folded = {bias.dtype: self._make_kernel(bias.dtype)}
 
 
 def _for_planes(table: Tensor, dtype: torch.dtype) -> Tensor:
