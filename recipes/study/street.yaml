@@ -43,9 +43,9 @@ tables:
       acgr: &both {title: ACGR, seeds: [0, 1]}
       resnet18: &resnet18 {title: "Two branches, ResNet-18", settings: {encoder: {front_end: resnet18}}}
       resnet50: &resnet50 {title: "Two branches, ResNet-50", settings: {encoder: {front_end: resnet50}}}
-      count-image: {title: Count image and frame, seeds: [0, 1], settings: {encoder: {front_end: count-image}}}
+      count-image: {title: Count image and frame, settings: {encoder: {front_end: count-image}}}
       voxel-grid: {title: Voxel grid and frame, seeds: [0, 1], settings: {encoder: {front_end: voxel-grid}}}
-      time-surface: {title: Time surface and frame, seeds: [0, 1], settings: {encoder: {front_end: time-surface}}}
+      time-surface: {title: Time surface and frame, settings: {encoder: {front_end: time-surface}}}
       frames: *frames
       events: &events {title: "ACGR, events only", settings: {encoder: {frames: false}}}
       count-image-alone: {title: Count image, settings: {encoder: {front_end: count-image, frames: false}}}

@@ -42,7 +42,8 @@ def augment(sample: Sample, settings: Augmentation, size: tuple[int, int], rng: 
     """A random view of `size` (width, height), which is no larger than the sensor."""
     window, truth = sample.window, sample.truth
     sensor, view = np.array([window.width, window.height]), np.array(size)
-    zoom = settings.zoom ** rng.uniform(-1, 1) if isinstance(truth, Boxes) else 1.0
+    zooms = -np.log(settings.zoom_out or settings.zoom), np.log(settings.zoom)
+    zoom = np.exp(rng.uniform(*zooms)) if isinstance(truth, Boxes) else 1.0
     scale = zoom * np.array([-1 if rng.random() < settings.flip else 1, 1])
     # Whole pixels, so that without a zoom the frame is not blurred by resampling.
     offset = np.round(sensor / 2 * (1 - scale) + rng.uniform(-1, 1, 2) * settings.shift * sensor)

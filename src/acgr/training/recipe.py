@@ -44,6 +44,7 @@ class Augmentation:
     Args:
         flip: The chance of a left-right mirror.
         zoom: The largest factor to zoom in or out by. Depth is never zoomed, as size tells distance.
+        zoom_out: A limit of its own for zooming out.
         shift: The largest shift, as a share of the sensor's sides.
         brightness: The largest factor to brighten or darken the frame by.
         tint: The same for each of its colours alone. Leave it at 1 where colour tells classes apart.
@@ -53,6 +54,7 @@ class Augmentation:
 
     flip: float = 0.5
     zoom: float = 1.4
+    zoom_out: float | None = None
     shift: float = 0.1
     brightness: float = 1.4
     tint: float = 1.0
@@ -61,6 +63,8 @@ class Augmentation:
     def __post_init__(self) -> None:
         _check(self, 0, 1, "flip", "shift")
         _check(self, 1, 4, "zoom", "brightness", "tint")
+        if self.zoom_out is not None:
+            _check(self, 1, 4, "zoom_out")
         if self.crop is not None and min(self.crop) < 32:
             raise InputError(f"a crop must be at least 32 pixels a side, got {self.crop}")
 

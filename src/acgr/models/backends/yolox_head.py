@@ -15,10 +15,11 @@ from acgr.models.backends.simota import assign, paired_iou
 from acgr.models.blocks import ConvBlock
 from acgr.models.results import Detections
 from acgr.recordings import Boxes
+from acgr.recordings.labels import box_iou
 
 IOU_WEIGHT = 5.0
 MAX_LOG_SIZE = 8.0
-NMS_IOU = 0.5
+DUPLICATE_IOU, OVERLAP_IOU = 0.85, 0.5
 MAX_CANDIDATES = 1000
 MAX_DETECTIONS = 300
 
@@ -133,6 +134,17 @@ def detect(candidates: Candidates, sensor: tuple[int, int], score_threshold: flo
     boxes = Candidates(raw[kept], candidates.centres[kept], candidates.strides[kept]).boxes().cpu()
     boxes = boxes.clamp(min=0).minimum(torch.tensor(sensor * 2))
     scores, labels = scores[kept].cpu(), labels[kept].cpu()
-    order = batched_nms(boxes, scores, labels, NMS_IOU)
+    order = batched_nms(boxes, scores, labels, DUPLICATE_IOU)
     order = order[(boxes[order, 2:] > boxes[order, :2]).all(1)][:MAX_DETECTIONS]
-    return Detections(boxes[order].numpy(), scores[order].numpy(), labels[order].numpy())
+    return _soften(boxes[order].numpy(), scores[order].numpy(), labels[order].numpy(), score_threshold)
+
+
+def _soften(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, score_threshold: float) -> Detections:
+    """Soft suppression of boxes that come best first: one that overlaps a better one scores under 0.25, not nothing.
+
+    So the default threshold hides it, while a low one keeps it for objects in a crowd.
+    """
+    overlap = np.triu(box_iou(boxes, boxes) * (labels[:, None] == labels), 1).max(0, initial=0)
+    scores = np.where(overlap > OVERLAP_IOU, scores * (1 - overlap) ** 2, scores)
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= score_threshold)]
+    return Detections(boxes[order], scores[order], labels[order])
