@@ -80,9 +80,6 @@ tables:
         title: Gain 1 (a plain sum), no discriminator
         settings: {encoder: {cross_gain: 1.0}, adversary: {weight: 0}}
       acgr: {title: "Gain 0.1, discriminator 0.02 on the embeddings"}
-      strong:
-        title: Gain 0.1, discriminator 0.2 on the embeddings
-        settings: {adversary: {weight: 0.2}}
       layer1:
         title: Gain 0.1, discriminator 0.02 after layer 1
         settings: {adversary: {place: layer1}}

@@ -1,5 +1,6 @@
 """The streaming contract, line by line."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 
@@ -303,3 +304,24 @@ def test_the_callers_autocast_changes_nothing():
     with torch.autocast("cpu", torch.bfloat16):
         found = stream.predict(92_000)
     assert_same(found, encoder().predict(recording, 92_000))
+
+
+def test_two_streams_on_one_model_do_not_disturb_each_other():
+    recordings = [random_recording(0), random_recording(1, 30, 19, frame_times=(12_000, 71_000))]
+    times = range(0, 140_000, 3300)
+
+    def answers(recording):
+        return [
+            answer.result for answer in replay(recording, encoder().stream(recording.width, recording.height), times)
+        ]
+
+    alone = list(map(answers, recordings))
+    with ThreadPoolExecutor(2) as threads:
+        together = list(threads.map(answers, recordings))
+    taking_turns = zip(
+        *(replay(each, encoder().stream(each.width, each.height), times) for each in recordings), strict=True
+    )
+    for step, turn in enumerate(taking_turns):
+        for number, answer in enumerate(turn):
+            assert_same(answer.result, alone[number][step], 1e-6)
+            assert_same(together[number][step], alone[number][step], 1e-6)
