@@ -116,3 +116,12 @@ def test_a_tint_scales_each_colour_by_its_own_factor():
     )
     assert len(set(colour)) == 3
     assert 50 <= colour.min() <= colour.max() <= 200
+
+
+@given(st.integers(0, 10**6))
+def test_with_a_horizon_a_box_keeps_the_size_of_its_row(seed):
+    boxes = Boxes(np.array([BOX], np.float32), np.array([1]), np.array([7]))
+    settings = Augmentation(zoom=1.3, zoom_out=1.1, shift=0.2, horizon=-0.1)
+    ((_, top, _, bottom),) = augment(lit_box(boxes), settings, (90, 60), np.random.default_rng(seed)).truth.boxes
+    assert 16 / 1.1 <= bottom - top <= 16 * 1.3
+    assert bottom + 6 == pytest.approx((bottom - top) / 16 * (BOX[3] + 6), abs=0.51)

@@ -1,6 +1,7 @@
 """The `acgr` command. Each subcommand is a module here with `main(parser, argv)`, imported only when it is run."""
 
 import argparse
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -35,6 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"acgr: warning: {message}", file=sys.stderr)
             import_module(f"acgr.cli.{command}").main(parsers[command], arguments[1:])
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (AcgrError, OSError) as error:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
         print(f"acgr: error: {named or error}", file=sys.stderr)

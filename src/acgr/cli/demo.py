@@ -27,7 +27,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     stem = Path(args.out) / ("depth" if args.depth else "demo")
     # Just before a frame, when the one in view is at its oldest.
     frame_times = demo.recording.frame_times
-    still = max((t for t in demo.times if t < frame_times[len(frame_times) // 4]), default=demo.times[0])
+    still = max((t for t in demo.times if t < frame_times[:3][-1]), default=demo.times[0])
     with VideoWriter(stem.with_suffix(".mp4"), VIDEO_FPS) as video:
         for picture, answer in track(demo.pictures(), len(demo.times), "streaming"):
             video.add(picture)

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from acgr.ops.chunked import node_product
+
 
 class Norm(nn.modules.batchnorm._BatchNorm):
     """Batch norm over nodes (N, C) or maps (B, C, H, W). One value has no statistics, so it uses the running ones."""
@@ -47,7 +49,8 @@ class Embedding(Normalised):
         self.norm = Norm(outputs)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        return self.norm(self.linear(nodes)).relu_()
+        out = node_product(nodes, self.linear.weight.T)
+        return self.norm(out if self.linear.bias is None else out.add_(self.linear.bias)).relu_()
 
     def _absorb(self, scale: Tensor, bias: nn.Parameter) -> None:
         self.linear.weight.mul_(scale[:, None])

@@ -8,6 +8,14 @@ from torch import Tensor
 
 CHUNK_BYTES_PER_THREAD = 1 << 20
 ACCELERATOR_CHUNK_BYTES = 1 << 28
+FEW_NODES = 400
+
+
+def node_product(nodes: Tensor, matrix: Tensor) -> Tensor:
+    """`nodes @ matrix`. A CPU compiles a bfloat16 kernel for each new number of rows, which dwarfs a small product."""
+    if nodes.is_cpu and nodes.dtype == torch.bfloat16 and len(nodes) < FEW_NODES:
+        return (nodes.float() @ matrix.float()).bfloat16()
+    return nodes @ matrix
 
 
 def convolve(
@@ -22,7 +30,7 @@ def convolve(
     out = events.new_empty(count, weight.shape[-1])
     matrix = weight.flatten(0, 2)
     for nodes, gathered in _neighbourhoods(events, previous_gain, frames, index, cells[:count], len(weight)):
-        torch.mm(gathered, matrix, out=out[nodes])
+        out[nodes] = node_product(gathered, matrix)
     return out
 
 

@@ -47,6 +47,8 @@ def augment(sample: Sample, settings: Augmentation, size: tuple[int, int], rng: 
     scale = zoom * np.array([-1 if rng.random() < settings.flip else 1, 1])
     # Whole pixels, so that without a zoom the frame is not blurred by resampling.
     offset = np.round(sensor / 2 * (1 - scale) + rng.uniform(-1, 1, 2) * settings.shift * sensor)
+    if settings.horizon is not None:
+        offset[1] = np.round(settings.horizon * window.height * (1 - zoom))
 
     corner = rng.random(2) * (sensor - view)
     if isinstance(truth, Boxes) and len(truth.boxes) and rng.random() < OBJECT_CROP_SHARE:

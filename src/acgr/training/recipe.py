@@ -46,6 +46,8 @@ class Augmentation:
         zoom: The largest factor to zoom in or out by. Depth is never zoomed, as size tells distance.
         zoom_out: A limit of its own for zooming out.
         shift: The largest shift, as a share of the sensor's sides.
+        horizon: For a fixed camera over level ground, the horizon's y as a share of the height (negative above the
+            image). Zooms are then about it and shifts sideways only, so a box's row still tells its size.
         brightness: The largest factor to brighten or darken the frame by.
         tint: The same for each of its colours alone. Leave it at 1 where colour tells classes apart.
         crop: The width and height to train on, mostly around an object. The default is four times the larger boxes,
@@ -56,6 +58,7 @@ class Augmentation:
     zoom: float = 1.4
     zoom_out: float | None = None
     shift: float = 0.1
+    horizon: float | None = None
     brightness: float = 1.4
     tint: float = 1.0
     crop: tuple[int, int] | None = None
@@ -65,6 +68,8 @@ class Augmentation:
         _check(self, 1, 4, "zoom", "brightness", "tint")
         if self.zoom_out is not None:
             _check(self, 1, 4, "zoom_out")
+        if self.horizon is not None:
+            _check(self, -4, 1, "horizon")
         if self.crop is not None and min(self.crop) < 32:
             raise InputError(f"a crop must be at least 32 pixels a side, got {self.crop}")
 

@@ -11,6 +11,7 @@ from acgr.graph import Graph
 from acgr.models.blocks import Norm, Normalised
 from acgr.models.config import EncoderConfig
 from acgr.ops import SplineConv, dense_conv, plane_conv, sparse_conv
+from acgr.ops.chunked import node_product
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 CONTROL_POINTS = 5
@@ -117,7 +118,7 @@ class JointConv(LookupConv[JointKernel]):
         out = self.form.convolve(
             sources, kernel.previous_gain, frame_sources, kernel.for_events, graph.index, graph.cells, count
         )
-        out = out.addmm(events, kernel.root)
+        out = out + node_product(events, kernel.root)
         if self.conv.bias is not None:
             out += self.conv.bias
         carry = Carry(frame_sources, last_slice)
