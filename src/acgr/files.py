@@ -27,6 +27,8 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{target}: is a folder; give a file name")
+    if file := next(filter(Path.is_file, target.parents), None):
+        raise InputError(f"{target}: cannot be written: {file} is a file")
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{target.stem}.{os.getpid()}.partial{target.suffix}")
     try:

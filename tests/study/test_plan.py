@@ -56,7 +56,7 @@ def test_only_picks_rows_and_refuses_unknown_ones(tmp_path):
         ("tables: {../a: {rows: {b: {}}}}", "needs rows, and a name"),
         ("tables: {a: {rows: {b: {sedes: [1]}}}}", "sedes"),
         ("tables: {a: {rows: {b: {settings: {stesp: 1}}}}}", "a/b.*stesp"),
-        ("tables: {a: {rows: {b: {settings: {steps: 0}}}}}", "a/b: steps must be"),
+        ("tables: {a: {rows: {b: {settings: {steps: 0}}}}}", "a/b: steps: must be"),
         ("base: {devices: 2}\ntables: {a: {rows: {b: {}}}}", "one device"),
     ],
 )

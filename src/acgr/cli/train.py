@@ -68,7 +68,7 @@ def _for_jsonargparse(argv: list[str]) -> list[str]:
             word = "--" + flag[2:].replace("-", "_")
             words[:0] = [value] * bool(equals)
         out.append(word)
-        if word in _LISTS:
+        if word in _LISTS and words[:1] != ["null"]:
             given = list(takewhile(lambda word: not word.startswith("--"), words))
             items = [item.strip() for each in given for item in each.strip("[]").split(",")]
             numbers = "." in word and all(map(str.isdecimal, items))
