@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+# The tests' tensors are too small to gain from threads, which stall each other when tests start several processes.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "acgr", deadline=None, derandomize=True, database=None, max_examples=30, suppress_health_check=list(HealthCheck)
 )
