@@ -25,8 +25,7 @@ def blaming(path: PathLike) -> Iterator[None]:
 def atomic_write(path: PathLike) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, and move it onto `path` once the block has succeeded."""
     target = Path(path)
-    if target.is_dir():
-        raise InputError(f"{target}: is a folder; give a file name")
+    _refuse_folder(target)
     if file := next(filter(Path.is_file, target.parents), None):
         raise InputError(f"{target}: cannot be written: {file} is a file")
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -49,12 +48,17 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike 
         if path is None:
             continue
         resolved = Path(path).resolve()
-        if resolved.is_dir() and resolved not in taken:
-            raise InputError(f"{path}: is a folder; give a file name")
+        if resolved not in taken:
+            _refuse_folder(path)
         # Any file that an input folder already holds may be a part of the recording.
         if resolved in taken or (resolved.is_file() and any(map(resolved.is_relative_to, folders))):
             raise InputError(f"{path}: is also {taken.get(resolved, 'an input')}; give another output path")
         taken[resolved] = "another output"
+
+
+def _refuse_folder(path: PathLike) -> None:
+    if Path(path).is_dir():
+        raise InputError(f"{path}: is a folder; give a file name")
 
 
 def check_new(path: PathLike, overwrite: bool) -> None:

@@ -54,7 +54,8 @@ def _errors(model: ACGR | Model, recording: Recording, times: range, dtype: torc
     answers = replay(recording, raw.stream(recording.width, recording.height, dtype=dtype), times)
     for number, (t, streamed, _) in enumerate(answers, 1):
         if number % WARM_UP == 0 or number == len(times):
-            window, expected = raw.window(recording, t), raw.predict(recording, t)
+            window = raw.window(recording, t)
+            expected = raw.answer_window(window)
             found = {"stream": streamed} | {form: each.answer_window(window) for form, each in recomputers.items()}
             for method, outputs in found.items():
                 errors[method].append(relative_error(outputs, expected))

@@ -52,7 +52,7 @@ def load(path: PathLike, device: str | torch.device | None = None) -> Model:
         raise InputError(f"{file}: there are no weights here; `acgr train` makes them")
     with WEIGHTS.read(file) as (tensors, description):
         encoder = EncoderConfig(**description["encoder"])
-        model = create(description["name"], description["classes"], encoder, description.get("backend"))
+        model = create(description["name"], description["classes"], encoder, description["backend"])
         model.origin = description["origin"]
         model.load_state_dict(tensors)
     return model.to(pick_device(device)).eval()
