@@ -8,8 +8,6 @@ base:
   checkpoint_every: 70
   validate_every: 70
   validation_queries: 90
-  encoder: {cross_gain: 0.1}
-  adversary: {weight: 0.02, place: embedding}
   augment: {zoom: 1.2, shift: 0.15, brightness: 1.2}
   sampling: {late_frame: 0.06, stale_frame: 0.01, no_frames: 0.02, no_events: 0.02}
 
@@ -24,17 +22,17 @@ tables:
         seeds: [0]
       apart: &apart
         title: (a) With events
-        settings: {encoder: {cross_edges: false}, adversary: {weight: 0}}
+        settings: {encoder: {cross_edges: false}}
       joined: &joined
-        title: (b) With cross-modal edges
-        settings: {adversary: {weight: 0}}
-      acgr: &acgr
-        title: With the discriminator (ACGR)
+        title: (b) With cross-modal edges (the default)
+      aligned: &aligned
+        title: With the discriminator (the paper's)
+        settings: {adversary: {weight: 0.02}}
 
   depth:
     title: What each part adds to depth (Table 11)
     settings: {model: depth, protocol: hmnet}
-    rows: {frames: *frames, apart: *apart, joined: *joined, acgr: *acgr}
+    rows: {frames: *frames, apart: *apart, joined: *joined, aligned: *aligned}
 
   front-ends:
     title: Front ends before the same back end (Table 12)
@@ -44,8 +42,8 @@ tables:
       resnet18: &resnet18 {title: "Two branches, ResNet-18", settings: {encoder: {front_end: resnet18}}}
       resnet50: &resnet50 {title: "Two branches, ResNet-50", settings: {encoder: {front_end: resnet50}}}
       count-image: {title: Count image and frame, settings: {encoder: {front_end: count-image}}}
-      voxel-grid: {title: Voxel grid and frame, seeds: [0, 1], settings: {encoder: {front_end: voxel-grid}}}
-      time-surface: {title: Time surface and frame, settings: {encoder: {front_end: time-surface}}}
+      voxel-grid: {title: Voxel grid and frame, settings: {encoder: {front_end: voxel-grid}}}
+      time-surface: {title: Time surface and frame, seeds: [0, 1], settings: {encoder: {front_end: time-surface}}}
       frames: *frames
       events: &events {title: "ACGR, events only", settings: {encoder: {frames: false}}}
       count-image-alone: {title: Count image, settings: {encoder: {front_end: count-image, frames: false}}}
@@ -71,15 +69,13 @@ tables:
     rows: {frames: *frames, events: *events, resnet50: *resnet50, acgr: *both}
 
   fusion:
-    title: Variants of the fusion
+    title: Variants of the graph and the fusion
     seeds: [0, 1]
     rows:
+      joined: {<<: *joined, title: The default}
       apart: {<<: *apart, title: No cross-modal edges}
-      joined: {<<: *joined, title: "Gain 0.1, no discriminator"}
-      plain-sum:
-        title: Gain 1 (a plain sum), no discriminator
-        settings: {encoder: {cross_gain: 1.0}, adversary: {weight: 0}}
-      acgr: {title: "Gain 0.1, discriminator 0.02 on the embeddings"}
-      layer1:
-        title: Gain 0.1, discriminator 0.02 after layer 1
-        settings: {adversary: {place: layer1}}
+      low-gain: {title: Cross-modal gain 0.1, settings: {encoder: {cross_gain: 0.1}}}
+      aligned: {<<: *aligned, title: Discriminator on the embeddings}
+      layer1: {title: Discriminator after layer 1, settings: {adversary: {weight: 0.02, place: layer1}}}
+      plain-maximum: {title: "No fading: one maximum over all nodes", settings: {encoder: {fade: null}}}
+      long-slices: {title: Four slices, settings: {encoder: {slices: 4}}}

@@ -38,7 +38,7 @@ def assert_forms_equal_reference(encoder, window):
     events=st.sampled_from([0, 1, 40, 1500]),
     t=st.integers(0, 400_000),
     radius=st.sampled_from([1, 2, 2, 3]),
-    switch=st.sampled_from([{}, {}, {"frames": False}, {"events": False}, {"cross_edges": False}]),
+    switch=st.sampled_from([{}, {}, {"frames": False}, {"events": False}, {"cross_edges": False}, {"fade": None}]),
 )
 def test_forms_equal_the_explicit_graph(seed, size, events, t, radius, switch):
     torch.manual_seed(seed)

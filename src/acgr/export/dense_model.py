@@ -12,8 +12,7 @@ from acgr.graph import PATCH, Timing, Window
 from acgr.models import ACGR, Model
 from acgr.models.backends.depth import RANGE_METRES
 from acgr.models.backends.yolox_head import Candidates
-from acgr.models.front_ends.base import POOLING
-from acgr.models.front_ends.pooling import pool_planes
+from acgr.models.front_ends.pooling import POOLING, pool_planes
 from acgr.ops import plane_conv
 
 EXPORTABLE = ("nano", "yolox-s", "depth")
@@ -54,36 +53,52 @@ class DenseModel(nn.Module):
                 f"ONNX is for {', '.join(EXPORTABLE)} with the acgr front end"
             )
         frozen = model.frozen(torch.float32)
-        self.encoder: Any = frozen.encoder
-        self.backend, self.config = frozen.backend, model.config.encoder
+        self.encoder, self.backend, self.config = DenseEncoder(frozen.encoder), frozen.backend, model.config.encoder
 
     def forward(self, counts: Tensor, frame: Tensor, frame_age: Tensor) -> tuple[Tensor, ...]:
-        encoder, config, sensor = self.encoder, self.config, (frame.shape[1], frame.shape[0])
-        voxels, patches = _patches(counts), _patches(frame[None].float() / 255)
-        has_events = (voxels.sum(-1, keepdim=True) > 0).float() * float(config.events)
-        has_frame = (frame_age >= 0).float() * float(config.frames)
-        slice_times = (torch.arange(counts.shape[0]).view(-1, 1, 1, 1) + (0.5 - config.slices)) / config.slices
+        maps = self.encoder(counts, frame, frame_age)
+        return tuple(decoded(self.backend(maps, (frame.shape[1], frame.shape[0]), [])).values())
+
+
+class DenseEncoder(nn.Module):
+    """Gives a frozen `ACGR`'s (1, C, h, w) maps."""
+
+    def __init__(self, encoder: Any) -> None:
+        super().__init__()
+        self.encoder, self.dtype = encoder, encoder.dtype
+
+    def forward(self, counts: Tensor, frame: Tensor, frame_age: Tensor) -> list[Tensor]:
+        encoder, config, sensor = self.encoder, self.encoder.config, (frame.shape[1], frame.shape[0])
+        voxels, patches = _patches(counts), _patches(frame[None].to(self.dtype) / 255)
+        has_events = (voxels.sum(-1, keepdim=True) > 0).to(self.dtype) * float(config.events)
+        has_frame = (frame_age >= 0).to(self.dtype) * float(config.frames)
+        slices = torch.arange(counts.shape[0], device=counts.device).view(-1, 1, 1, 1)
+        slice_times = (slices + (0.5 - config.slices)) / config.slices
         event_times = slice_times.expand_as(has_events)
         frame_times = (frame_age.float() / -config.window).expand_as(patches[..., :1])
 
-        events = _placed(encoder.voxel_embedding(voxels.log1p()), event_times, PATCH, sensor) * has_events
+        events = encoder.voxel_embedding(voxels.log1p().to(self.dtype))
+        events = _placed(events, event_times, PATCH, sensor) * has_events
         frames = _placed(encoder.patch_embedding(patches), frame_times, PATCH, sensor) * has_frame
         for conv in encoder.joint_layer:
             frames, events = _joint_conv(conv, frames, events)
             frames, events = frames * has_frame, events * has_events
 
-        features = frames.maximum(events.amax(0, keepdim=True))
+        events = (events * encoder.pooling.growth(slice_times, events.dtype)).amax(0, keepdim=True)
         times = event_times.where(has_events > 0, NEVER).amax(0, keepdim=True)
         times = times.maximum(frame_times.where(has_frame > 0, NEVER))
-        maps = [features]
-        for layer in encoder.pooled_layers:
-            features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
-            occupied = (times > NEVER).float()
-            features = _placed(features, times, layer.stride, sensor) * occupied
-            features = layer.second(layer.first(features, None) * occupied, None) * occupied
+        maps = [encoder.pooling.join(frames, events, times.amax((1, 2), keepdim=True))]
+        for stage, layer in enumerate(encoder.pooled_layers, 2):
+            times = pool_planes(times, POOLING)
+            if stage == 2:
+                features = encoder.pooling.join(pool_planes(frames, POOLING), pool_planes(events, POOLING), times)
+            else:
+                features = pool_planes(maps[-1], POOLING)
+            occupied = times > NEVER
+            features = _placed(features, times, layer.stride, sensor).where(occupied, 0)
+            features = layer.second(layer.first(features, occupied), occupied)
             maps.append(features)
-        stages = [maps[stage - 1].permute(0, 3, 1, 2) for stage in encoder.stages]
-        return tuple(decoded(self.backend(stages, sensor, [])).values())
+        return [maps[stage - 1].permute(0, 3, 1, 2) for stage in encoder.stages]
 
 
 def _patches(planes: Tensor) -> Tensor:
@@ -94,8 +109,9 @@ def _patches(planes: Tensor) -> Tensor:
 
 def _placed(features: Tensor, times: Tensor, stride: int, sensor: tuple[int, int]) -> Tensor:
     """The features, followed by each cell's (t, y, x)."""
-    x, y = (torch.arange(0, side, stride) / side for side in sensor)
-    return torch.cat([features, times, y.view(-1, 1, 1).expand_as(times), x.view(-1, 1).expand_as(times)], -1)
+    x, y = (torch.arange(0, side, stride, device=times.device) / side for side in sensor)
+    places = [times, y.view(-1, 1, 1).expand_as(times), x.view(-1, 1).expand_as(times)]
+    return torch.cat([features, *(place.to(features.dtype) for place in places)], -1)
 
 
 def _joint_conv(conv: Any, frames: Tensor, events: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from acgr.ops.changed import TrackedConv
 from acgr.ops.chunked import node_product
 
 
@@ -21,10 +22,25 @@ class Norm(nn.modules.batchnorm._BatchNorm):
         pass
 
 
-class Normalised(nn.Module):
+class Streamed(nn.Module):
+    """A module that may have a faster form for a stream on a CPU."""
+
+    def ready_for_cpu(self) -> None:
+        """Take that form, once frozen. From then on the module serves one stream."""
+
+
+class Normalised(Streamed):
     """A linear map followed by batch norm and an activation."""
 
     norm: nn.Module
+
+    def norm_of_nodes(self, planes: Tensor, occupied: Tensor | None) -> Tensor:
+        """Normalise (B, h, w, C) planes. Only the `occupied` cells, (B, h, w, 1), make a batch's statistics."""
+        rows = planes.flatten(0, 2)
+        if occupied is None or not self.norm.training:
+            return self.norm(rows).view_as(planes)
+        nodes = occupied.flatten().nonzero()[:, 0]
+        return rows.index_copy(0, nodes, self.norm(rows.index_select(0, nodes))).view_as(planes)
 
     def fold(self, dtype: torch.dtype) -> None:
         """Move the batch norm into the linear map, for good, ahead of inference in `dtype`."""
@@ -81,16 +97,27 @@ class ConvBlock(Normalised):
         self.thinning, stride = (stride, 1) if side == 1 else (1, stride)
         self.conv = nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
         self.norm, self.activation = Norm(outputs), activation
+        self.tracked: TrackedConv | None = None
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.thinning > 1:
             maps = maps[..., :: self.thinning, :: self.thinning]
-        maps = self.norm(self.conv(two_columns(maps) if self.conv.stride[1] > 1 else maps))
+        if self.tracked is None:
+            maps = self.norm(self.conv(two_columns(maps) if self.conv.stride[1] > 1 else maps))
+        elif self.activation is torch.relu_:
+            return self.tracked(maps)
+        else:
+            maps = self.tracked(maps)
         return self.activation(maps) if self.activation else maps
 
     def _absorb(self, scale: Tensor, bias: nn.Parameter) -> None:
         self.conv.weight.data = self.conv.weight.mul_(scale[:, None, None, None]).to(memory_format=torch.channels_last)
         self.conv.bias = bias
+
+    def ready_for_cpu(self) -> None:
+        self.tracked = TrackedConv(
+            self.conv.weight, self.conv.bias, self.conv.stride[0], self.activation is torch.relu_
+        )
 
 
 def enlarge(maps: Tensor, factor: int, size: tuple[int, ...]) -> Tensor:

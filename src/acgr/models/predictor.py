@@ -1,7 +1,7 @@
 """One-shot prediction and streaming, for any module that can advance a state and answer from it."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic, Self, TypeVar
 
@@ -11,14 +11,15 @@ from torch import nn
 
 from acgr.devices import exact_float32
 from acgr.graph import Timing, Window, read_window
-from acgr.models.blocks import Normalised
+from acgr.models.blocks import Normalised, Streamed
+from acgr.ops.product import has_onednn
 from acgr.recordings import Alignment, Recording
 from acgr.streaming import Stream
 
 Result = TypeVar("Result")
 
 
-class Predictor(nn.Module, Generic[Result]):
+class Predictor(Streamed, Generic[Result]):
     timing: Timing
 
     def advance(self, window: Window, state: Any) -> Any:
@@ -75,17 +76,22 @@ class Predictor(nn.Module, Generic[Result]):
             hot_pixels: A boolean (height, width) mask of pixels whose events are left out.
             dtype: The precision to compute in, if not the weights'.
         """
-        return Stream(_Inference(self.frozen(dtype)), width, height, alignment, hot_pixels)
+        frozen = self.frozen(dtype)
+        if has_onednn(next(frozen.parameters())):
+            for module in frozen.modules():
+                if isinstance(module, Streamed):
+                    module.ready_for_cpu()
+        return Stream(_Inference(frozen), width, height, alignment, hot_pixels)
 
     def frozen(self, dtype: torch.dtype | None = None) -> Self:
         """A copy for inference only, with batch norm folded and look-up tables built."""
         dtype = dtype or self.dtype
-        frozen = copy.deepcopy(self).eval().requires_grad_(False)
+        frozen = copy.deepcopy(self).eval()
         with torch.no_grad():
             for module in list(frozen.modules()):
                 if isinstance(module, Normalised) and not isinstance(module.norm, nn.Identity):
                     module.fold(dtype)
-        return frozen.to(dtype)
+        return frozen.requires_grad_(False).to(dtype)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -106,20 +112,21 @@ class _Inference(Generic[Result]):
         self.timing, self._predictor, self._device = predictor.timing, predictor, predictor.device
 
     def advance(self, window: Window, state: Any) -> Any:
-        with torch.inference_mode(), self._own_precision():
-            return self._predictor.advance(window, state)
+        with torch.inference_mode():
+            return self._in_own_precision(self._predictor.advance, window, state)
 
     def remember(self, state: Any) -> Any:
-        with torch.no_grad(), self._own_precision():
-            return self._predictor.remember(state)
+        with torch.no_grad():
+            return self._in_own_precision(self._predictor.remember, state)
 
     def answer(self, state: Any, memories: Sequence[Any]) -> Result:
         # Not inference mode, whose tensors a user's own trainable layers would refuse.
-        with torch.no_grad(), self._own_precision():
-            return self._predictor.answer(state, memories)
+        with torch.no_grad():
+            return self._in_own_precision(self._predictor.answer, state, memories)
 
-    @contextmanager
-    def _own_precision(self) -> Iterator[None]:
+    def _in_own_precision(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """States outlive a call, so the caller's autocast must not change their type."""
+        if self._device.type == "cpu" and not torch.is_autocast_enabled("cpu"):
+            return work(*arguments)
         with exact_float32(self._device), torch.autocast(self._device.type, enabled=False):
-            yield
+            return work(*arguments)

@@ -1,14 +1,19 @@
-"""The sparse convolution in plain PyTorch: gather a cache-sized chunk of neighbourhoods, then multiply it."""
+"""The sparse convolution without Triton: gather a cache-sized chunk of neighbourhoods, then multiply it."""
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from acgr.ops import gathering
+
 CHUNK_BYTES_PER_THREAD = 1 << 20
 ACCELERATOR_CHUNK_BYTES = 1 << 28
 FEW_NODES = 400
+ROW_MULTIPLE = 32
+"""Gathered rows are multiplied in multiples of this many, so that a CPU needs kernels for few shapes."""
 
 
 def node_product(nodes: Tensor, matrix: Tensor) -> Tensor:
@@ -16,6 +21,12 @@ def node_product(nodes: Tensor, matrix: Tensor) -> Tensor:
     if nodes.is_cpu and nodes.dtype == torch.bfloat16 and len(nodes) < FEW_NODES:
         return (nodes.float() @ matrix.float()).bfloat16()
     return nodes @ matrix
+
+
+def chunk_rows(width: int, like: Tensor) -> int:
+    """How many gathered rows of this width are multiplied at once."""
+    budget = CHUNK_BYTES_PER_THREAD * torch.get_num_threads() if like.is_cpu else ACCELERATOR_CHUNK_BYTES
+    return max(budget // (width * like.element_size() * ROW_MULTIPLE), 1) * ROW_MULTIPLE
 
 
 def convolve(
@@ -27,11 +38,11 @@ def convolve(
     cells: Tensor,
     count: int,
 ) -> Tensor:
-    out = events.new_empty(count, weight.shape[-1])
+    out = events.new_empty(count + -count % ROW_MULTIPLE, weight.shape[-1])
     matrix = weight.flatten(0, 2)
     for nodes, gathered in _neighbourhoods(events, previous_gain, frames, index, cells[:count], len(weight)):
-        out[nodes] = node_product(gathered, matrix)
-    return out
+        torch.mm(gathered, matrix, out=out[nodes.start : nodes.start + len(gathered)])
+    return out[:count]
 
 
 def weight_gradient(
@@ -46,14 +57,57 @@ def weight_gradient(
     shape = (side, side, events.shape[1], grad.shape[1])
     total = grad.new_zeros(shape, dtype=torch.promote_types(grad.dtype, torch.float32))
     for nodes, gathered in _neighbourhoods(events, previous_gain, frames, index, cells[: len(grad)], side):
-        total += (gathered.T @ grad[nodes]).view(shape)
+        total += (gathered[: nodes.stop - nodes.start].T @ grad[nodes]).view(shape)
     return total.to(grad.dtype)
 
 
 def _neighbourhoods(
     events: Tensor, previous_gain: Tensor | None, frames: Tensor | None, index: Tensor, cells: Tensor, side: int
 ) -> Iterator[tuple[slice, Tensor]]:
-    """Chunks of nodes, each with the sum of its neighbours at every offset: (nodes, side * side * channels)."""
+    """Chunks of nodes, each with the sum of its neighbours at every offset: (nodes, side * side * channels).
+
+    Rows past the chunk's nodes are padding, and a chunk is overwritten by the next.
+    """
+    width = side * side * events.shape[1]
+    rows = chunk_rows(width, events)
+    chunks = [slice(start, min(start + rows, len(cells))) for start in range(0, len(cells), rows)]
+    if not (events.is_cpu and events.dtype in gathering.DTYPES):
+        return _gather_anywhere(events, previous_gain, frames, index, cells, side, chunks)
+    buffer = events.new_empty(min(rows, len(cells) + -len(cells) % ROW_MULTIPLE), width)
+    return _gather_on_cpu(events, previous_gain, frames, index, cells, side, chunks, buffer)
+
+
+def _gather_on_cpu(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    index: Tensor,
+    cells: Tensor,
+    side: int,
+    chunks: list[slice],
+    buffer: Tensor,
+) -> Iterator[tuple[slice, Tensor]]:
+    out = gathering.as_bits(buffer).ravel()
+    sources = (
+        events.detach().float().numpy().ravel(),
+        np.empty(0, np.float32) if previous_gain is None else previous_gain.detach().float().numpy(),
+        out[:0] if frames is None else gathering.as_bits(frames).ravel(),
+    )
+    for nodes in chunks:
+        count = nodes.stop - nodes.start
+        gathering.sum_neighbours(out, *sources, index.numpy(), cells.numpy()[nodes], side, events.shape[1], side**2)
+        yield nodes, buffer[: count + -count % ROW_MULTIPLE]
+
+
+def _gather_anywhere(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    index: Tensor,
+    cells: Tensor,
+    side: int,
+    chunks: list[slice],
+) -> Iterator[tuple[slice, Tensor]]:
     channels, padded_width = events.shape[1], index.shape[3]
     plane = index.shape[2] * padded_width
     steps = torch.arange(side, device=cells.device) - side // 2
@@ -69,10 +123,7 @@ def _neighbourhoods(
         run_starts = (cells // (plane * index.shape[1]) * plane + cells % plane - side // 2)[:, None]
         run_starts = run_starts + steps * padded_width
 
-    budget = CHUNK_BYTES_PER_THREAD * torch.get_num_threads() if events.is_cpu else ACCELERATOR_CHUNK_BYTES
-    chunk = max(budget // (side * side * channels * events.element_size()), 1)
-    for start in range(0, len(cells), chunk):
-        nodes = slice(start, start + chunk)
+    for nodes in chunks:
         found = index.view(-1).index_select(0, (cells[nodes, None] + offsets).view(-1))
         if previous_gain is None:
             gathered = rows.index_select(0, found)

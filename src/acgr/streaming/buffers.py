@@ -2,14 +2,42 @@
 
 from bisect import bisect_left, bisect_right
 
+import numba
 import numpy as np
+from numba import types
 
 from acgr.errors import StreamError
-from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, between, in_time_order
+from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
 MAX_FRAME_BYTES = 1 << 30
 _ADVICE = "call predict() at a later time to move the stream on, then add this again"
+
+_EVENTS, _INT = types.Array(numba.from_dtype(EVENT_DTYPE), 1, "C", readonly=True), types.int64
+
+
+def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
+    """A caller's events, checked, in time order and in `EVENT_DTYPE`. One pass accepts those that are so already."""
+    laid_out = (
+        type(events) is np.ndarray and events.ndim == 1 and events.dtype == EVENT_DTYPE and events.flags.contiguous
+    )
+    if laid_out and _in_order(events, width, height):
+        return events
+    return in_time_order(as_events(events, width, height))
+
+
+@numba.njit((_EVENTS, _INT, _INT), cache=True, nogil=True)
+def _in_order(events: np.ndarray, width: int, height: int) -> bool:
+    for place, event in enumerate(events):
+        if event["x"] >= width or event["y"] >= height or event["p"] > 1 or event["t"] < events[max(place - 1, 0)]["t"]:
+            return False
+    return True
+
+
+@numba.njit((_EVENTS, _INT, _INT, _INT), cache=True, nogil=True)
+def _first_from(events: np.ndarray, low: int, high: int, t: int) -> int:
+    """The place of the first event at or after `t`, among those from `low` to `high`."""
+    return low + int(np.searchsorted(events["t"][low:high], t))
 
 
 class EventBuffer:
@@ -23,7 +51,11 @@ class EventBuffer:
         return self._stop - self._start
 
     def between(self, start: int | None, stop: int | None) -> np.ndarray:
-        return between(self._store[self._start : self._stop], start, stop)
+        first = self._start if start is None else self._place(start)
+        return self._store[first : self._stop if stop is None else self._place(stop)]
+
+    def _place(self, t: int) -> int:
+        return _first_from(self._store, self._start, self._stop, t)
 
     def add(self, events: np.ndarray) -> None:
         """Merge a time-ordered chunk that is not empty."""
@@ -34,7 +66,7 @@ class EventBuffer:
             self._store = np.empty(max(2 * (len(held) + len(events)), 1024), EVENT_DTYPE)
             self._start, self._stop = 0, len(held)
             _copy(self._store[: len(held)], held)
-        overtaken = len(self.between(int(events["t"][0]) + 1, None))
+        overtaken = self._stop - self._place(int(events["t"][0]) + 1)
         _copy(self._store[self._stop : self._stop + len(events)], events)
         tail = self._store[self._stop - overtaken : self._stop + len(events)]
         if overtaken:
@@ -42,7 +74,7 @@ class EventBuffer:
         self._stop += len(events)
 
     def drop_before(self, t: int) -> None:
-        self._start += len(self.between(None, t))
+        self._start = self._place(t)
 
 
 def _copy(target: np.ndarray, source: np.ndarray) -> None:

@@ -10,8 +10,8 @@ from acgr.errors import InputError, StreamError
 from acgr.graph import Timing, Window
 from acgr.graph.timing import as_time
 from acgr.recordings.alignment import Alignment, align_frame
-from acgr.recordings.events import as_events, check_sensor, in_time_order
-from acgr.streaming.buffers import EventBuffer, FrameBuffer
+from acgr.recordings.events import check_sensor
+from acgr.streaming.buffers import EventBuffer, FrameBuffer, in_order
 
 MAX_LATENESS = 250_000
 RECENT_STATES = 3
@@ -75,11 +75,10 @@ class Stream(Generic[Result]):
 
     def add_events(self, events: np.ndarray) -> None:
         """Add a structured array with fields t, x, y and p, of any length and in any order."""
-        events = as_events(events, self.width, self.height)
+        events = in_order(events, self.width, self.height)
         if self._usable_pixels is not None:
-            events = events[self._usable_pixels[events["y"], events["x"]]]
+            events = events.take(np.flatnonzero(self._usable_pixels[events["y"], events["x"]]))
         if len(events):
-            events = in_time_order(events)
             oldest = int(events["t"][0])
             self._check_recent(oldest, "an event")
             self._events.add(events)

@@ -80,12 +80,13 @@ class Adversary:
 
     Args:
         start: The share of the steps after which it begins.
-        weight: The factor on its reversed gradient, reached by a ramp. 0 leaves the phase out.
+        weight: The factor on its reversed gradient, reached by a ramp. 0 leaves the phase out; the paper's
+            recipes use 0.02.
         place: It sees the nodes as embedded, before they interact (the paper's choice), or after layer 1.
     """
 
     start: float = 0.6
-    weight: float = 0.02
+    weight: float = 0.0
     place: Literal["embedding", "layer1"] = "embedding"
 
     def __post_init__(self) -> None:

@@ -17,7 +17,7 @@ def test_a_layer_is_spline_convolutions_on_the_nodes_edges(radius):
     around = layer.shortcut.norm(layer.shortcut.linear(nodes))
     expected = (layer.second.norm(layer.second.conv(hidden, *edges)) + around).relu()
 
-    found = layer(maps, occupied.flatten().nonzero()[:, 0])[0]
+    found = layer(maps, occupied[None, :, :, None])[0]
     torch.testing.assert_close(found[:, occupied].T, expected, atol=1e-4, rtol=1e-4)
     assert not found[:, ~occupied].any()
 

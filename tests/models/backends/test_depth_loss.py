@@ -11,9 +11,9 @@ TRUTH = np.random.default_rng(0).uniform(2, 80, (2, 19, 23)).astype(np.float32)
 
 
 @pytest.mark.parametrize("factor", [1, 2, 0.1])
-def test_a_wrong_scale_costs_half_its_squared_logarithm(factor):
+def test_a_wrong_scale_costs_its_logarithm(factor):
     terms = loss(torch.tensor(TRUTH * factor).log(), TRUTH)
-    assert float(terms["log_depth"]) == pytest.approx(math.log(factor) ** 2 / 2, abs=1e-5)
+    assert float(terms["log_depth"]) == pytest.approx(abs(math.log(factor)), abs=1e-5)
     assert float(terms["gradient"]) == pytest.approx(0, abs=1e-5)
 
 

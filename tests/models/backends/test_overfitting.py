@@ -8,6 +8,7 @@ from acgr.evaluation.baselines import Found
 from acgr.evaluation.coco import average_precision
 from acgr.models.backends import BACKENDS
 from acgr.recordings import ArrayRecording, Boxes
+from acgr.streaming import replay
 from acgr.training import Recipe
 from acgr.training.optimiser import Optimiser
 
@@ -50,3 +51,7 @@ def test_a_small_model_overfits_a_few_samples(name):
             assert average_precision(boxes, np.zeros((4, 2), bool), found, len(CLASSES))[:, 0].mean() > 0.9
         else:
             assert np.mean(np.abs([answer.depth for answer in answers] - np.array(depths)) / depths) < 0.1
+
+    model.backend.result = lambda outputs, *_: outputs[0]
+    for t, streamed, _ in replay(recordings[0], model.stream(WIDTH, HEIGHT, dtype=torch.bfloat16), [7000, 13_000, T]):
+        assert relative_error(streamed, model.predict(recordings[0], t)) < 2e-2

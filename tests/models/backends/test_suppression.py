@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import batched_nms, box_iou, clip_boxes_to_image
 
-from acgr.models.backends.yolox_head import Candidates, detect
+from acgr.models.backends.yolox_head import Candidates, YoloxDetector
+
+detect = YoloxDetector().result
 
 
 def candidates(*rows):
@@ -23,3 +28,24 @@ def test_duplicates_go_and_overlapping_boxes_sink():
     assert found.labels.tolist() == [0, 0, 1, 0]
     assert len(detect(crowd, (100, 100), 0.3)) == 3
     assert detect(crowd, (100, 100), 0.95).boxes.shape == (0, 4)
+
+
+@given(st.integers(0, 1000), st.sampled_from([1, 40, 700, 1500]), st.sampled_from([0.0, 0.01, 0.3]))
+def test_against_torchvision(seed, count, threshold):
+    torch.manual_seed(seed)
+    crowd = Candidates(torch.randn(1, count, 8), torch.rand(count, 2) * 60, torch.full((count, 1), 8.0))
+    crowd.raw[..., 2:4] = crowd.raw[..., 2:4] / 8 + 1
+    chances, labels = crowd.raw[0, :, 5:].sigmoid().max(1)
+    scores, boxes = chances * crowd.raw[0, :, 4].sigmoid(), clip_boxes_to_image(crowd.boxes()[0], (40, 50))
+    kept = scores.argsort(descending=True)[:1000]
+    kept = kept[batched_nms(boxes[kept], scores[kept], labels[kept], 0.85)]
+    kept = kept[(boxes[kept, 2:] > boxes[kept, :2]).all(1)][:300]
+    overlaps = (box_iou(boxes[kept], boxes[kept]) * (labels[kept, None] == labels[kept])).triu(1).numpy()
+    overlap = overlaps.max(0, initial=0)
+    softened = scores[kept].numpy() * np.where(overlap > 0.5, (1 - overlap) ** 2, 1)
+    expected = np.argsort(-softened)[: np.count_nonzero(softened >= threshold)]
+
+    found = detect(crowd, (50, 40), threshold)
+    np.testing.assert_allclose(found.scores, softened[expected], rtol=1e-4)
+    np.testing.assert_allclose(found.boxes, boxes[kept][expected], atol=1e-4)
+    assert found.labels.tolist() == labels[kept][expected].tolist()

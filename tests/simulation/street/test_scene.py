@@ -17,7 +17,7 @@ def test_a_scene_has_frames_labels_and_depth_on_one_clock(scenes):
     scene = pickle.loads(pickle.dumps(scenes[0]))
     assert scene.frame_times.tolist() == list(range(50_000, 300_001, 50_000))
     assert scene.labels.times.tolist() == list(range(50_000, 300_001, 5_000))
-    assert scene.depth.times.tolist() == list(range(50_000, 300_001, 25_000))
+    assert scene.depth.times.tolist() == sorted({*range(60_000, 300_001, 15_000), *scene.frame_times})
     assert (scene.frame(0).shape, scene.depth.read(-1).shape) == ((128, 192, 3), (128, 192))
     assert scene.event_span == pytest.approx((0, 300_000), abs=2_500)
     assert len(scene.labels.at(123_456).boxes) >= 3

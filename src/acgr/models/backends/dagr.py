@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -11,7 +10,6 @@ from acgr.models.backends.base import check_counts
 from acgr.models.backends.yolox_head import Branches, Candidates, YoloxDetector, gather_candidates
 from acgr.models.blocks import Embedding
 from acgr.models.front_ends.graph_layers import PooledConv
-from acgr.ops import plane_conv
 
 
 class Dagr(YoloxDetector):
@@ -50,7 +48,7 @@ class Dagr(YoloxDetector):
             if number:
                 features = _mean_of_nodes(features, occupied) if layer is self.layers[-1] else _halve(features)
                 occupied = _halve(occupied)
-            nodes = None if occupied.all() else occupied.flatten().nonzero()[:, 0]
+            nodes = occupied.permute(0, 2, 3, 1).bool()
             features = layer(features, nodes)
             scales.append((features, nodes))
         outputs = [head(*scale) for head, scale in zip(self.heads, scales[-2:], strict=True)]
@@ -74,8 +72,8 @@ class GraphBlock(PooledConv):
 
 
 class Shortcut(Embedding):
-    def forward(self, nodes: Tensor) -> Tensor:
-        return self.norm(self.linear(nodes))
+    def forward(self, planes: Tensor, occupied: Tensor) -> Tensor:  # type: ignore[override]
+        return self.norm_of_nodes(self.linear(planes), occupied)
 
 
 class GraphLayer(nn.Module):
@@ -83,18 +81,13 @@ class GraphLayer(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, radius: int) -> None:
         super().__init__()
-        self.first, self.second = PooledConv(inputs, outputs, radius), PooledConv(outputs, outputs, radius)
+        self.first, self.second = PooledConv(inputs, outputs, radius), PooledConv(outputs, outputs, radius, relu=False)
         self.shortcut = Shortcut(inputs, outputs)
 
-    def forward(self, maps: Tensor, nodes: Tensor | None) -> Tensor:
-        planes, second = maps.permute(0, 2, 3, 1), self.second
-        hidden = self.first(planes, nodes)
-        cells = plane_conv(hidden, second.kernel(hidden.dtype), second.conv.bias).flatten(0, 2)
-        kept = slice(None) if nodes is None else nodes
-        rows = (second.norm(cells[kept]) + self.shortcut(planes.flatten(0, 2)[kept])).relu_()
-        if nodes is not None:
-            rows = torch.zeros_like(cells).index_copy(0, nodes, rows)
-        return rows.view_as(hidden).permute(0, 3, 1, 2)
+    def forward(self, maps: Tensor, nodes: Tensor) -> Tensor:
+        planes = maps.permute(0, 2, 3, 1)
+        sums = self.second(self.first(planes, nodes), nodes) + self.shortcut(planes, nodes)
+        return sums.relu_().where(nodes, 0).permute(0, 3, 1, 2)
 
 
 class GraphHead(nn.Module):

@@ -15,8 +15,6 @@ from acgr.models.results import Depth
 
 TYPICAL_METRES = 12.0
 RANGE_METRES = (0.01, 1000.0)
-# At 1 the loss would ignore a common factor on all depths; at 0.5 it forgives half of it, and still fixes the scale.
-SCALE_INVARIANCE = 0.5
 GRADIENT_WEIGHT = 0.25
 GRADIENT_STEPS = (1, 2, 4, 8)
 
@@ -54,7 +52,8 @@ class DepthDecoder(Backend):
             if step < truth.shape[axis]
         ]
         return {
-            "log_depth": (_mean(error**2, known) - SCALE_INVARIANCE * _mean(error, known) ** 2).mean(),
+            # Not squared, which would blur every edge whose place is in doubt.
+            "log_depth": _mean(error.abs(), known).mean(),
             "gradient": GRADIENT_WEIGHT * torch.stack(slopes or [error.new_zeros(())]).mean(),
         }
 

@@ -2,26 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
 
 from acgr.models.backends.base import PRIOR_LOGIT, Backend
 from acgr.models.backends.simota import assign, paired_iou
-from acgr.models.blocks import ConvBlock
+from acgr.models.backends.suppression import MAX_LOG_SIZE, detect
+from acgr.models.blocks import ConvBlock, Streamed
 from acgr.models.results import Detections
+from acgr.ops.changed import TrackedConv
 from acgr.recordings import Boxes
-from acgr.recordings.labels import box_iou
 
 IOU_WEIGHT = 5.0
-MAX_LOG_SIZE = 8.0
-DUPLICATE_IOU, OVERLAP_IOU = 0.85, 0.5
-MAX_CANDIDATES = 1000
-MAX_DETECTIONS = 300
 
 
 class Candidates(NamedTuple):
@@ -47,10 +43,11 @@ class YoloxDetector(Backend):
         return detection_loss(outputs, truths)
 
     def result(self, outputs: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
-        return detect(outputs, sensor, score_threshold)
+        raw, centres, strides = (each.numpy(force=True) for each in outputs)
+        return detect(raw[0], centres, strides[:, 0], sensor, score_threshold)
 
 
-class Branches(nn.Module):
+class Branches(Streamed):
     """One scale's separate paths to the box and to the class: a `block(inputs, outputs)` and a convolution each."""
 
     def __init__(
@@ -62,9 +59,22 @@ class Branches(nn.Module):
         self.class_block, self.label = block(width, class_width), output(class_width, classes)
         for logits in (self.box.get_parameter("bias")[4:], self.label.get_parameter("bias")):
             nn.init.constant_(logits, PRIOR_LOGIT)
+        self.joined: tuple[TrackedConv, TrackedConv] | None = None
 
-    def forward(self, *inputs: Tensor | None) -> Tensor:
+    def ready_for_cpu(self) -> None:
+        """Two paths of plain blocks run as one wide one, since a small convolution costs little more than its call."""
+        if isinstance(self.box_block, ConvBlock) and isinstance(self.class_block, ConvBlock):
+            blocks, outputs = (self.box_block.conv, self.class_block.conv), (self.box, self.label)
+            first, last = (torch.cat([conv.get_parameter("bias") for conv in pair]) for pair in (blocks, outputs))
+            self.joined = (
+                TrackedConv(torch.cat([conv.weight for conv in blocks]), first, relu=True),
+                TrackedConv(torch.block_diag(*(conv.weight.flatten(1) for conv in outputs))[..., None, None], last),
+            )
+
+    def forward(self, *inputs: Any) -> Tensor:
         """(B, h, w, 5 + classes), from what the blocks take."""
+        if self.joined is not None:
+            return self.joined[1](self.joined[0](inputs[0])).permute(0, 2, 3, 1)
         outputs = self.box(self.box_block(*inputs)), self.label(self.class_block(*inputs))
         return torch.cat([output.permute(0, 2, 3, 1) for output in outputs], -1)
 
@@ -122,29 +132,3 @@ def _pad(truths: Sequence[Boxes]) -> tuple[np.ndarray, np.ndarray]:
     for sample, truth in enumerate(truths):
         boxes[sample, : len(truth.labels)], labels[sample, : len(truth.labels)] = truth.boxes, truth.labels
     return boxes, labels
-
-
-def detect(candidates: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
-    raw = candidates.raw[0]
-    best, labels = raw[:, 5:].max(1)
-    scores = raw[:, 4].sigmoid() * best.sigmoid()
-    kept = (scores >= score_threshold).nonzero()[:, 0]
-    if len(kept) > MAX_CANDIDATES:
-        kept = scores.topk(MAX_CANDIDATES).indices
-    boxes = Candidates(raw[kept], candidates.centres[kept], candidates.strides[kept]).boxes().cpu()
-    boxes = boxes.clamp(min=0).minimum(torch.tensor(sensor * 2))
-    scores, labels = scores[kept].cpu(), labels[kept].cpu()
-    order = batched_nms(boxes, scores, labels, DUPLICATE_IOU)
-    order = order[(boxes[order, 2:] > boxes[order, :2]).all(1)][:MAX_DETECTIONS]
-    return _soften(boxes[order].numpy(), scores[order].numpy(), labels[order].numpy(), score_threshold)
-
-
-def _soften(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, score_threshold: float) -> Detections:
-    """Soft suppression of boxes that come best first: one that overlaps a better one scores under 0.25, not nothing.
-
-    So the default threshold hides it, while a low one keeps it for objects in a crowd.
-    """
-    overlap = np.triu(box_iou(boxes, boxes) * (labels[:, None] == labels), 1).max(0, initial=0)
-    scores = np.where(overlap > OVERLAP_IOU, scores * (1 - overlap) ** 2, scores)
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= score_threshold)]
-    return Detections(boxes[order], scores[order], labels[order])

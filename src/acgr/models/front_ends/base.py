@@ -1,6 +1,6 @@
 """What comes before a back end: ACGR, or one of the designs that it is compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,9 @@ from torch import Tensor
 from acgr.errors import InputError
 from acgr.graph import PATCH, Window
 from acgr.models.config import EncoderConfig
+from acgr.models.front_ends.pooling import POOLING
 from acgr.models.predictor import Predictor
 
-POOLING = 4
 STRIDES = {1: PATCH, 2: PATCH * POOLING, 3: PATCH * POOLING**2}
 
 
@@ -25,12 +25,15 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         self.config, self.timing, self.stages = config, config.timing, tuple(sorted(set(stages)))
         self.channels = tuple(config.channels[stage - 1] for stage in self.stages)
         self.strides = tuple(STRIDES[stage] for stage in self.stages)
+        self.extend: Callable[[Window, Any], Any] | None = None
+        """A faster way than `encode` to add a window's next slices, if `ready_for_cpu` has found one."""
 
     def encode(self, windows: Sequence[Window], state: Any = None) -> Any:
         """A state, whose `sensor` is (width, height): of a batch, or of the window in `state` with its next slices."""
         raise NotImplementedError
 
     def maps(self, state: Any) -> tuple[Tensor, ...]:
+        """New tensors, which a caller may change without harm to the state."""
         raise NotImplementedError
 
     def forward(self, windows: Sequence[Window]) -> tuple[Tensor, ...]:
@@ -38,11 +41,12 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         return self.maps(self.encode(windows))
 
     def advance(self, window: Window, state: Any) -> Any:
-        return self.encode([window], state)
+        if state is None or self.extend is None:
+            return self.encode([window], state)
+        return self.extend(window, state) if self.config.events else state
 
     def answer(self, state: Any, memories: Sequence[Any]) -> tuple[Tensor, ...]:
-        # A map may be part of a stream's state, which the caller must not be able to change.
-        return tuple(maps[0].clone() for maps in self.maps(state))
+        return tuple(maps[0] for maps in self.maps(state))
 
     def used(self, windows: Sequence[Window]) -> Sequence[Window]:
         """The windows without a sensor that the configuration leaves out."""

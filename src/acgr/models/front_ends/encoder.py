@@ -7,12 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from acgr.graph import ExplicitGraph, Graph, Window, build_graph, explicit_graph
-from acgr.graph.lattice import EVENT_INPUTS, FRAME_INPUTS
+from acgr.graph.lattice import FRAME_INPUTS
+from acgr.graph.voxels import EVENT_INPUTS
 from acgr.models.blocks import Embedding
 from acgr.models.config import EncoderConfig
-from acgr.models.front_ends.base import POOLING, STRIDES, FrontEnd
+from acgr.models.front_ends.base import STRIDES, FrontEnd
 from acgr.models.front_ends.graph_layers import FORMS, Carry, JointConv, PooledConv
-from acgr.models.front_ends.pooling import NO_NODE, pool_nodes, pool_planes, pool_times
+from acgr.models.front_ends.later_slices import Later, LaterSlices
+from acgr.models.front_ends.pooling import NO_NODE, POOLING, FadingPooling, Pool, pool_planes
 from acgr.recordings import Recording
 
 COORDINATES = 3
@@ -30,10 +32,9 @@ class EncoderState(NamedTuple):
     joined: tuple[Tensor | None, Tensor]
     """The same nodes after layer 1."""
     carries: tuple[Carry, ...]
-    fine: Tensor | None
-    """The first stage's map, if it is wanted."""
-    pooled: tuple[Tensor, Tensor] | None
-    """Layer 2's input and its nodes' times, if there is a layer 2."""
+    pool: Pool
+    later: Later | None = None
+    """In a stream on a CPU, what takes the place of the graph's event nodes and the carries after the anchor."""
 
 
 class ACGR(FrontEnd):
@@ -51,6 +52,7 @@ class ACGR(FrontEnd):
         self.patch_embedding = Embedding(FRAME_INPUTS, width).requires_grad_(config.frames)
         self.voxel_embedding = Embedding(EVENT_INPUTS, width).requires_grad_(config.events)
         self.joint_layer = nn.ModuleList(JointConv(inputs, width, config) for inputs in (width + COORDINATES, width))
+        self.pooling = FadingPooling(config, self.stages)
         self.pooled_layers = nn.ModuleList(
             PooledLayer(config.channels[stage - 2], config.channels[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, self.stages[-1] + 1)
@@ -63,7 +65,9 @@ class ACGR(FrontEnd):
 
     def encode(self, windows: Sequence[Window], state: EncoderState | None = None) -> EncoderState:
         """Run layer 1 on a batch of windows, or on the next slices of the one window in `state`."""
-        graph = self._build(windows, state)
+        return self.encode_graph(self.build(windows, state), (windows[0].width, windows[0].height), state)
+
+    def encode_graph(self, graph: Graph, sensor: tuple[int, int], state: EncoderState | None = None) -> EncoderState:
         embedded = frames, events = self._embed(graph)
         if frames is not None:
             frames = torch.cat([frames, graph.frame_positions().to(frames.dtype)], -1)
@@ -74,37 +78,36 @@ class ACGR(FrontEnd):
             frames, events, carry = conv(graph, frames, events, state.carries[number] if state else None)
             carries.append(carry)
 
-        fine = pooled = None
-        if 1 in self.stages:
-            fine = pool_nodes(graph, frames, events, 1, state.fine if state else None)
-        if self.pooled_layers:
-            features, times = state.pooled if state and state.pooled else (None, None)
-            pooled = pool_nodes(graph, frames, events, POOLING, features), pool_times(graph, POOLING, times)
-        sensor = (windows[0].width, windows[0].height)
-        return EncoderState(sensor, graph, embedded, (frames, events), tuple(carries), fine, pooled)
+        pool = self.pooling(graph, frames, events, state.pool if state else None)
+        return EncoderState(sensor, graph, embedded, (frames, events), tuple(carries), pool)
+
+    def ready_for_cpu(self) -> None:
+        self.extend = LaterSlices(self.voxel_embedding, self.joint_layer, self.pooling, self.config).add
 
     def maps(self, state: EncoderState) -> tuple[Tensor, ...]:
         """Run the pooled layers, and return the stages' maps."""
-        maps = [] if state.fine is None else [state.fine]
-        if state.pooled is not None:
-            features, times = state.pooled
+        maps = [self.pooling.planes(state.pool, 1)] if 1 in self.stages else []
+        if self.pooled_layers:
+            features, times = self.pooling.planes(state.pool, POOLING), state.pool.times
             for stage, layer in enumerate(self.pooled_layers, 2):
                 if stage > 2:
                     features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
-                features = layer(state.graph, features, times[..., 0])
+                features = layer(state.graph, features, times, state.pool.full)
                 if stage in self.stages:
                     maps.append(features)
         return tuple(planes.permute(0, 3, 1, 2) for planes in maps)
 
     def graph(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> ExplicitGraph:
         """The graph that layer 1 works on at `t`, with its edges written out."""
-        graph = self._build([self.window(recording, t, frame_delay, frame)], None)
+        return self.written_out(self.build([self.window(recording, t, frame_delay, frame)]))
+
+    def written_out(self, graph: Graph) -> ExplicitGraph:
         with self.evaluating():
             frames, events = self._embed(graph)
         nodes = events if frames is None else torch.cat([frames.flatten(0, 2), events])
         return explicit_graph(graph, nodes, self.config.cross_edges)
 
-    def _build(self, windows: Sequence[Window], state: EncoderState | None) -> Graph:
+    def build(self, windows: Sequence[Window], state: EncoderState | None = None) -> Graph:
         windows = self.used(windows)
         return build_graph(windows, self.timing, self.config.radius, self.device, state.graph if state else None)
 
@@ -124,9 +127,9 @@ class PooledLayer(nn.Module):
         self.first = PooledConv(inputs + COORDINATES, outputs, radius)
         self.second = PooledConv(outputs, outputs, radius)
 
-    def forward(self, graph: Graph, features: Tensor, times: Tensor) -> Tensor:
-        positions, nodes = graph.plane_positions(times, self.stride), None
-        occupied = times != NO_NODE
-        if not occupied.all():
-            positions, nodes = positions.where(occupied[..., None], 0), occupied.flatten().nonzero()[:, 0]
-        return self.second(self.first(torch.cat([features, positions.to(features.dtype)], -1), nodes), nodes)
+    def forward(self, graph: Graph, features: Tensor, times: Tensor, full: bool) -> Tensor:
+        planes = torch.cat([features, times.to(features.dtype), graph.places(self.stride, features.dtype)], -1)
+        occupied = None if full else times != NO_NODE
+        if occupied is not None:
+            planes = planes.where(occupied, 0)
+        return self.second(self.first(planes, occupied), occupied)

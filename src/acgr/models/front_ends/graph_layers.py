@@ -11,6 +11,7 @@ from acgr.graph import Graph
 from acgr.models.blocks import Norm, Normalised
 from acgr.models.config import EncoderConfig
 from acgr.ops import SplineConv, dense_conv, plane_conv, sparse_conv
+from acgr.ops.changed import TrackedConv
 from acgr.ops.chunked import node_product
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
@@ -111,7 +112,7 @@ class JointConv(LookupConv[JointKernel]):
         if frames is not None and self.cross_edges:
             frame_sources = graph.per_sample(F.pad(frames * kernel.frame_gain, (0, padding, *[self.radius] * 4)))
         sources = F.pad(events, (0, padding)) if padding else events
-        last_slice = sources[graph.last_slice_start :]
+        last_slice = sources[graph.voxels.last_nodes]
         if carry is not None and graph.continued:
             sources = torch.cat([sources, carry.last_slice])
 
@@ -145,15 +146,25 @@ class JointConv(LookupConv[JointKernel]):
 class PooledConv(LookupConv[Tensor]):
     """After pooling the lattice is small and nearly full, so the masked dense form is the fast one."""
 
+    def __init__(self, inputs: int, outputs: int, radius: int, relu: bool = True) -> None:
+        super().__init__(inputs, outputs, radius)
+        self.relu = relu
+        self.tracked: TrackedConv | None = None
+
     def _make_kernel(self, dtype: torch.dtype) -> Tensor:
         table = self.conv.lookup_table(self.radius).clone()
         table[self.radius, self.radius] += self.root
         return _for_planes(table, dtype)
 
-    def forward(self, planes: Tensor, nodes: Tensor | None) -> Tensor:
-        """Update (B, h, w, in) planes. `nodes` lists the flattened cells that hold a node; None means all."""
-        out = plane_conv(planes, self.kernel(planes.dtype), self.conv.bias)
-        rows = out.flatten(0, 2)
-        if nodes is None:
-            return self.norm(rows).relu_().view_as(out)
-        return torch.zeros_like(rows).index_copy(0, nodes, self.norm(rows.index_select(0, nodes)).relu_()).view_as(out)
+    def ready_for_cpu(self) -> None:
+        weight = self.kernel(self.conv.weight.dtype).permute(3, 2, 0, 1)
+        self.tracked = TrackedConv(weight, self.conv.bias, relu=self.relu)
+
+    def forward(self, planes: Tensor, occupied: Tensor | None) -> Tensor:
+        """Update (B, h, w, in) planes. `occupied` (B, h, w, 1) marks the cells that hold a node; None means all."""
+        if self.tracked is None:
+            out = self.norm_of_nodes(plane_conv(planes, self.kernel(planes.dtype), self.conv.bias), occupied)
+            out = out.relu_() if self.relu else out
+        else:
+            out = self.tracked(planes.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return out if occupied is None else out.where(occupied, 0)

@@ -13,8 +13,9 @@ from acgr.graph import PATCH, Graph, Window, build_graph
 from acgr.graph.lattice import FRAME_INPUTS
 from acgr.models.blocks import ConvBlock
 from acgr.models.config import EncoderConfig
-from acgr.models.front_ends.base import POOLING, STRIDES, FrontEnd
+from acgr.models.front_ends.base import STRIDES, FrontEnd
 from acgr.models.front_ends.encoder import COORDINATES
+from acgr.models.front_ends.pooling import POOLING
 from acgr.models.front_ends.representations import PixelEvents, count_image, time_surface, voxel_grid
 
 # In windows: the short decay shows where things are, and the long one where they came from.
@@ -74,8 +75,9 @@ class PictureFrontEnd(FrontEnd):
         for stage, layer in enumerate(self.layers, 1):
             if stage > 1:
                 features = F.max_pool2d(features, POOLING, ceil_mode=True)
-            positions = graph.plane_positions(ages[:, None, None].expand(-1, *features.shape[2:]), STRIDES[stage])
-            features = layer(torch.cat([features, positions.to(features.dtype).permute(0, 3, 1, 2)], 1))
+            places = graph.places(STRIDES[stage], features.dtype)
+            times = ages.to(features.dtype)[:, None, None, None].expand_as(places[..., :1])
+            features = layer(torch.cat([features.permute(0, 2, 3, 1), times, places], -1).permute(0, 3, 1, 2))
             if stage in self.stages:
                 maps.append(features)
         return tuple(maps)

@@ -9,13 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.graph import PATCH, Graph, Window, build_graph
-from acgr.graph.lattice import EVENT_INPUTS
+from acgr.graph.voxels import EVENT_INPUTS
 from acgr.models.blocks import ConvBlock, Embedding, enlarge
 from acgr.models.config import EncoderConfig
-from acgr.models.front_ends.base import POOLING, STRIDES, FrontEnd
+from acgr.models.front_ends.base import STRIDES, FrontEnd
 from acgr.models.front_ends.encoder import COORDINATES, PooledLayer
 from acgr.models.front_ends.graph_layers import Carry, JointConv
-from acgr.models.front_ends.pooling import pool_nodes, pool_planes, pool_times
+from acgr.models.front_ends.later_slices import Later, LaterSlices
+from acgr.models.front_ends.pooling import POOLING, FadingPooling, Pool, pool_planes
 from acgr.models.resnet import ResNet
 
 # The graph's stage that is fed by the ResNet's stem and by each of its first three stages.
@@ -50,23 +51,14 @@ class FrameBranch(nn.Module):
         return [maps.permute(0, 2, 3, 1) for maps in sums.values()]
 
 
-class FrameMaps(NamedTuple):
-    """The frame branch's work, which is done once per anchor."""
-
-    stages: list[Tensor]
-    pooled: Tensor
-    """The first stage's map on layer 2's lattice."""
-
-
 class TwoBranchState(NamedTuple):
     sensor: tuple[int, int]
     graph: Graph
-    frame: FrameMaps | None
+    frames: list[Tensor]
+    """The frame branch's map for each stage, which is made once per anchor; none without a frame."""
     carries: tuple[Carry, ...]
-    events: dict[int, Tensor]
-    """Layer 1's event nodes, pooled by 1 for the first stage's map and by `POOLING` for layer 2, as needed."""
-    times: Tensor
-    """Of layer 2's nodes."""
+    pool: Pool
+    later: Later | None = None
 
 
 class TwoBranch(FrontEnd):
@@ -85,6 +77,7 @@ class TwoBranch(FrontEnd):
             self.voxel_embedding = Embedding(EVENT_INPUTS, widths[0])
             inputs, alone = (widths[0] + COORDINATES, widths[0]), replace(config, frames=False)
             self.event_layer = nn.ModuleList(JointConv(each, widths[0], alone) for each in inputs)
+        self.pooling = FadingPooling(config, self.stages)
         self.pooled_layers = nn.ModuleList(
             PooledLayer(widths[stage - 2], widths[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, len(widths) + 1)
@@ -93,41 +86,42 @@ class TwoBranch(FrontEnd):
     def encode(self, windows: Sequence[Window], state: TwoBranchState | None = None) -> TwoBranchState:
         windows = self.used(windows)
         graph = build_graph(windows, self.timing, self.config.radius, self.device, state.graph if state else None)
-        frame = state.frame if state else None
+        frames, fine = state.frames if state else [], None
         if self.frame_branch is not None and len(graph.patches):
-            maps = [graph.per_sample(each) for each in self.frame_branch(graph.patches.to(self.dtype) / 255)]
-            frame = FrameMaps(maps, pool_planes(maps[0], POOLING))
+            maps = self.frame_branch(graph.patches.to(self.dtype) / 255)
+            frames, fine = [graph.per_sample(each) for each in maps], maps[0]
+        nodes, carries = self._event_nodes(graph, frames, state)
+        pool = self.pooling(graph, fine, nodes, state.pool if state else None)
+        return TwoBranchState((windows[0].width, windows[0].height), graph, frames, carries, pool)
 
-        nodes, carries = self._event_nodes(graph, frame, state)
-        sides = {1 if stage == 1 else POOLING for stage in self.stages}
-        events = {side: pool_nodes(graph, None, nodes, side, state.events[side] if state else None) for side in sides}
-        times = pool_times(graph, POOLING, state.times if state else None)
-        return TwoBranchState((windows[0].width, windows[0].height), graph, frame, carries, events, times)
+    def ready_for_cpu(self) -> None:
+        if self.config.events:
+            later = LaterSlices(self.voxel_embedding, self.event_layer, self.pooling, self.config)
+            self.extend = lambda window, state: later.add(window, state, state.frames[0] if state.frames else None)
 
     def maps(self, state: TwoBranchState) -> tuple[Tensor, ...]:
-        frame, times, maps = state.frame, state.times, {}
+        pool, times, maps = state.pool, state.pool.times, {}
         if 1 in self.stages:
-            maps[1] = state.events[1] + frame.stages[0] if frame else state.events[1]
+            maps[1] = self.pooling.planes(pool, 1)
         for stage, layer in enumerate(self.pooled_layers, 2):
             if stage == 2:
-                features = state.events[POOLING] + frame.pooled if frame else state.events[POOLING]
+                features = self.pooling.planes(pool, POOLING)
             else:
                 features, times = pool_planes(maps[stage - 1], POOLING), pool_planes(times, POOLING)
-            features = layer(state.graph, features, times[..., 0])
-            maps[stage] = features + frame.stages[stage - 1] if frame else features
+            features = layer(state.graph, features, times, pool.full)
+            maps[stage] = features + state.frames[stage - 1] if state.frames else features
         return tuple(maps[stage].permute(0, 3, 1, 2) for stage in self.stages)
 
     def _event_nodes(
-        self, graph: Graph, frame: FrameMaps | None, state: TwoBranchState | None
+        self, graph: Graph, frames: list[Tensor], state: TwoBranchState | None
     ) -> tuple[Tensor, tuple[Carry, ...]]:
         if not self.config.events:
             return torch.empty(0, self.config.channels[0], dtype=self.dtype, device=self.device), ()
         nodes = self.voxel_embedding(
             graph.counts.to(torch.promote_types(self.dtype, torch.float32)).log1p().to(self.dtype)
         )
-        if frame:
-            cells = (graph.samples * graph.size[0] + graph.rows) * graph.size[1] + graph.columns
-            nodes = nodes + frame.stages[0].flatten(0, 2).index_select(0, cells)
+        if frames:
+            nodes = nodes + frames[0].flatten(0, 2).index_select(0, graph.pooled_cells(1))
         nodes, carries = torch.cat([nodes, graph.event_positions().to(nodes.dtype)], -1), []
         for number, conv in enumerate(self.event_layer):
             _, nodes, carry = conv(graph, None, nodes, state.carries[number] if state else None)

@@ -14,7 +14,8 @@ from acgr.simulation.street.actors import CLASSES
 from acgr.simulation.street.motion import BASE_HEIGHT, BASE_WIDTH
 from acgr.simulation.street.world import World
 
-RENDER_STEP, LABEL_STEP, DEPTH_STEP = 2_500, 5_000, 25_000
+# Depth maps are large, so they are fewer; their step still meets every 5 ms of a 20 Hz camera's period in turn.
+RENDER_STEP, LABEL_STEP, DEPTH_STEP = 2_500, 5_000, 15_000
 # Events start this long before the first frame, so that every frame has a full window of them.
 LEAD_IN = 50_000
 DURATION = 0.3

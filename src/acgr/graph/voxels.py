@@ -1,0 +1,122 @@
+"""Counting events into voxels. Marking a map and reading it back in order is cheaper than sorting the events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+
+from acgr.errors import InputError
+from acgr.graph.timing import Timing
+from acgr.graph.window import Window
+from acgr.recordings import EVENT_DTYPE
+
+PATCH = 2
+EVENT_INPUTS = PATCH * PATCH * 2
+
+
+class Voxels(NamedTuple):
+    """The event nodes of a `Graph`, as host arrays."""
+
+    index: np.ndarray  # type: ignore[assignment]
+    cells: np.ndarray
+    places: np.ndarray
+    """(4, N): each node's sample, slice, row and column."""
+    counts: np.ndarray
+    last_slice: int
+    last_cells: np.ndarray
+    """For a single window, where the nodes of `last_slice` lie in their plane."""
+
+    @property
+    def last_nodes(self) -> slice:
+        return slice(len(self.counts) - len(self.last_cells), len(self.counts))
+
+
+def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier: Voxels | None = None) -> Voxels:
+    """Of equally sized windows. `earlier` holds the same window's slices before these events."""
+    sizes = {(window.width, window.height) for window in windows}
+    if len(sizes) != 1:
+        raise InputError(f"a batch needs windows of one size, got {sorted(sizes)}")
+    length = timing.slice_length
+    ends = [
+        (int(each.events["t"][end]) - each.anchor) // length for each in windows if len(each.events) for end in (0, -1)
+    ]
+    first, last = min(ends, default=0), max(ends, default=0)
+    height, width = (-(-side // PATCH) + 2 * radius for side in (windows[0].height, windows[0].width))
+    # One plane before the slices holds the continued slice; one after them is empty, for the backward pass.
+    index = np.zeros((len(windows), last - first + 3, height, width), np.int32)
+    used_rows = np.zeros(index.shape[:3], bool)
+    inputs = [(each.events, each.anchor + first * length, length, radius, index[n]) for n, each in enumerate(windows)]
+    found = [_mark(*each, used_rows[sample]) for sample, each in enumerate(inputs)]
+    if min(found) < 0:
+        raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
+    places, counts = np.empty((5, sum(found)), np.int64), np.zeros((sum(found), EVENT_INPUTS), np.int32)
+    for sample, each in enumerate(inputs):
+        _number(index[sample], used_rows[sample], sample, first, radius, sum(found[:sample]), places)
+        _count(*each, counts)
+
+    cells, last_plane = places[0], (last - first + 1) * height * width
+    last_cells = cells[cells.searchsorted(last_plane) :] - last_plane
+    if earlier is not None and earlier.last_slice == first - 1:
+        cells = np.concatenate([cells, earlier.last_cells])
+        index.ravel()[earlier.last_cells] = np.arange(len(counts) + 1, len(cells) + 1)
+    return Voxels(index, cells, places[1:], counts, last, last_cells)
+
+
+# Signatures are given so that everything compiles on import, and never in the middle of a stream.
+_EVENTS = types.Array(numba.from_dtype(EVENT_DTYPE), 1, "A", readonly=True)
+_PLANES, _ROWS = types.int32[:, :, ::1], types.boolean[:, ::1]
+_INT = types.int64
+
+
+@numba.njit(_INT(_EVENTS, _INT, _INT, _INT, _PLANES, _ROWS), cache=True, nogil=True)
+def _mark(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, used_rows: np.ndarray) -> int:
+    """Mark the voxels with events in one window's `index`, whose plane 1 is `length` microseconds from `start`.
+
+    Returns their number, or -1 if an event lies outside.
+    """
+    count, plane, began = 0, 1, start
+    for event in events:
+        if not 0 <= event["t"] - began < length:
+            plane = (event["t"] - start) // length + 1
+            began = start + (plane - 1) * length
+        row, column = (event["y"] >> 1) + radius, (event["x"] >> 1) + radius
+        inside = 0 < plane < len(index) - 1 and row < index.shape[1] - radius and column < index.shape[2] - radius
+        if not inside or event["p"] > 1:
+            return -1
+        count += 1 - index[plane, row, column]
+        index[plane, row, column] = used_rows[plane, row] = 1
+    return count
+
+
+@numba.njit((_PLANES, _ROWS, _INT, _INT, _INT, _INT, types.int64[:, ::1]), cache=True, nogil=True)
+def _number(
+    index: np.ndarray, used_rows: np.ndarray, sample: int, first_slice: int, radius: int, node: int, places: np.ndarray
+) -> None:
+    """Number the marked voxels from `node` on, and fill `places` with their cell, sample, slice, row and column."""
+    planes, height, width = index.shape
+    columns = np.empty(width, np.int64)
+    for plane, row in zip(*np.nonzero(used_rows)):  # noqa: B905 (Numba has no strict zip)
+        found = 0
+        for column in range(width):
+            columns[found] = column
+            found += index[plane, row, column]
+        for column in columns[:found]:
+            places[0, node] = ((sample * planes + plane) * height + row) * width + column
+            places[1, node], places[2, node] = sample, first_slice + plane - 1
+            places[3, node], places[4, node] = row - radius, column - radius
+            node += 1
+            index[plane, row, column] = node
+
+
+@numba.njit((_EVENTS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]), cache=True, nogil=True)
+def _count(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, counts: np.ndarray) -> None:
+    """Add each event to its numbered voxel's row of `counts`, by row, column and polarity."""
+    plane, began = 1, start
+    for event in events:
+        if not 0 <= event["t"] - began < length:
+            plane = (event["t"] - start) // length + 1
+            began = start + (plane - 1) * length
+        y, x = event["y"], event["x"]
+        counts[index[plane, (y >> 1) + radius, (x >> 1) + radius] - 1, (y & 1) * 4 + (x & 1) * 2 + event["p"]] += 1
