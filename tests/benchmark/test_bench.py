@@ -2,23 +2,78 @@ import json
 
 import numpy as np
 import pytest
-from scenes import random_recording
+import torch
+from scenes import as_if_trained, narrow, random_recording, relative_error
+from small_models import create_small
 
+import acgr
+from acgr import benchmark
+from acgr.benchmark import methods
+from acgr.benchmark.measure import peak_mib
 from acgr.cli import main
+from acgr.cli.bench import WORK
+from acgr.graph import Timing
+from acgr.models import save
 from acgr.recordings import write_native
 from acgr.streaming.latency import Latencies
 
 
-def test_every_method_is_timed_and_agrees_with_the_reference(tmp_path):
-    write_native(tmp_path / "r.h5", random_recording())
-    work = ["--work", "encoder", "model", "event", "training"]
-    assert main(["bench", str(tmp_path / "r.h5"), "--samples", "3", "--json", str(tmp_path / "b.json"), *work]) == 0
+def bench(tmp_path, *arguments):
+    assert main(["bench", *map(str, arguments), "--samples", "3", "--json", str(tmp_path / "b.json")]) == 0
     results = json.loads((tmp_path / "b.json").read_text())["results"]
-    assert [[row["calls"] for row in each["methods"]] for each in results] == [[28, 3, 3], [28, 3, 3], [3, 3], [4, 4]]
-    for each in results:
-        for row in each["methods"]:
-            assert row["speed_up"] == pytest.approx(each["methods"][-1]["mean"] / row["mean"])
-    assert all(0 < row["error"] < 1e-4 for each in results[:2] for row in each["methods"])
+    return {each["work"]: {row["method"]: row for row in each["methods"]} for each in results}
+
+
+def test_every_method_is_timed_and_agrees_with_the_reference(tmp_path, monkeypatch):
+    # Compiling takes minutes; what it would compile is checked here.
+    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+    write_native(tmp_path / "r.h5", random_recording(0, 70, 50, 3000))
+    save(as_if_trained(create_small("nano", narrow())), tmp_path / "w.safetensors")
+    weights = ["--weights", tmp_path / "w.safetensors"]
+    results = bench(tmp_path, tmp_path / "r.h5", *weights, "--device", "cpu", "--compile", "--work", *WORK)
+
+    assert [row["calls"] for row in results["nano"].values()] == [3 * 28, 3, 3, 3]
+    assert list(results["layer 1 on a whole window"]) == ["sparse", "dense", "dense, compiled", "a matrix per edge"]
+    assert len(results["encoder forward and backward, batch 2"]) == len(results["encoder after one new event"]) == 3
+    for rows in results.values():
+        ours = next(iter(rows.values()))
+        assert [row["ratio"] for row in rows.values()] == pytest.approx(
+            [row["mean"] / ours["mean"] for row in rows.values()]
+        )
+    for work in ("encoder", "nano", "layer 1 on a whole window", "one convolution with its index"):
+        assert all(row["error"] < 1e-4 for row in results[work].values())
+    assert {"graph and layer 1, later slices", "back end"} < set(results["nano: the stream by stage"])
+
+
+@pytest.mark.parametrize("model", ["nano", "depth"])
+def test_reduced_precision_shows_in_the_error(tmp_path, model):
+    options = ["--size", "70x50", "--stop", "0.1", "--precision", "bfloat16", "--work", "model", "--no-compile"]
+    results = bench(tmp_path, "--occupancy", "0.1", "--model", model, *options)
+    assert all(1e-4 < row["error"] < 1 for row in results[model].values())
+
+
+@pytest.mark.parametrize("occupancy", [0, 0.08, 1])
+def test_random_input_has_the_occupancy_that_was_asked_for(occupancy):
+    encoder = acgr.ACGR(narrow())
+    graph = encoder.build([encoder.window(benchmark.random_recording(99, 50, occupancy, Timing()), 100_000)])
+    assert len(graph.counts) == occupancy * 10 * 50 * 25
+
+
+def test_peak_memory_counts_what_is_freed_again():
+    found = peak_mib(torch.device("cpu"), lambda: torch.ones(100 << 20, dtype=torch.uint8).sum(dtype=torch.uint8))
+    if found is None:
+        pytest.skip("needs Linux")
+    assert 95 < found < 120
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_spconv_is_given_the_same_convolution():
+    pytest.importorskip("spconv_triton")
+    encoder = as_if_trained(acgr.ACGR()).cuda().frozen()
+    window = encoder.window(random_recording(), 100_000)
+    with torch.no_grad():
+        theirs, ours = (method(encoder)(window)()[0] for method in (methods.with_spconv, methods.one_convolution))
+    assert relative_error(theirs, ours) < 1e-2
 
 
 def test_latency_percentiles_are_within_a_bin_of_the_exact_ones():

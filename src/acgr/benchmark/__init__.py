@@ -1,6 +1,7 @@
-"""The sparse path beside dense recomputation, timed in one run."""
+"""The stream and the sparse path beside their baselines, timed in one run."""
 
 from acgr.benchmark.measure import Comparison, Measurement, hardware
-from acgr.benchmark.workloads import compare_one_event, compare_streaming, compare_training
+from acgr.benchmark.simulated import random_recording
+from acgr.benchmark.workloads import Bench
 
-__all__ = ["Comparison", "Measurement", "compare_one_event", "compare_streaming", "compare_training", "hardware"]
+__all__ = ["Bench", "Comparison", "Measurement", "hardware", "random_recording"]

@@ -1,122 +1,174 @@
 """The work that is timed. Methods take turns on the same input, so that they meet the same machine."""
 
-import copy
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acgr.benchmark.measure import Comparison, Measurement, relative_error, timed
+from acgr.benchmark import methods
+from acgr.benchmark.measure import Comparison, Measurement, now, peak_mib, timed
+from acgr.benchmark.methods import Method, in_form
+from acgr.benchmark.probe import Probe
+from acgr.devices import exact_float32
 from acgr.errors import InputError
 from acgr.graph import Window
 from acgr.models import ACGR, Model
-from acgr.models.predictor import Predictor
 from acgr.recordings import Recording
-from acgr.streaming import replay
+from acgr.streaming import Answer, replay
 
-WARM_UP = 10
+TURNS = 3
+CHECKED = 3
+"""Windows at which errors are taken."""
+TRAINING_STEPS = 4
 FORMS = ("sparse", "dense")
 
 
-def compare_streaming(
-    work: str, model: ACGR | Model, recording: Recording, times: range, dtype: torch.dtype, samples: int
-) -> Comparison:
-    """A stream over all `times`, and recomputation of the whole window at `samples` of them."""
-    recomputers = {form: _in_form(model, form).frozen(dtype) for form in FORMS}
-    for _ in replay(recording, model.stream(recording.width, recording.height, dtype=dtype), times[:WARM_UP]):
-        pass
-    for recomputer in recomputers.values():
-        recomputer.answer_window(model.window(recording, times[len(times) // 2]))
+@dataclass(frozen=True)
+class Bench:
+    """Streams answer at all `times`, and whole windows are computed at `samples` of them."""
 
-    sampled = set(np.random.default_rng(0).choice(len(times), min(samples, len(times)), replace=False).tolist())
-    seconds: dict[str, list[float]] = defaultdict(list)
-    stream = model.stream(recording.width, recording.height, dtype=dtype)
-    for number, answer in enumerate(replay(recording, stream, times)):
-        seconds["stream"].append(answer.latency)
-        if number in sampled:
-            window = model.window(recording, answer.t)
-            for form, recomputer in recomputers.items():
-                seconds[form].append(timed(model.device, recomputer.answer_window, window)[1])
+    recording: Recording
+    times: range
+    dtype: torch.dtype
+    samples: int
+    compiled: bool
+    """Whether the dense baseline is also timed through `torch.compile`."""
 
-    errors = _errors(model, recording, times[: WARM_UP * 3], dtype)
-    names = {"stream": "stream", "sparse": "sparse recomputation", "dense": "dense recomputation"}
-    return Comparison(work, [Measurement.of(name, seconds[key], errors[key]) for key, name in names.items()])
+    def streaming(self, work: str, model: ACGR | Model) -> Iterator[Comparison]:
+        """The stream beside recomputation, and then the stream's own stages."""
+        probe = Probe(model)
+        frozen = {form: in_form(probe, form).frozen(self.dtype) for form in FORMS}
+        others = {f"{form} recomputation": methods.recomputation(frozen[form]) for form in FORMS}
+        if self.compiled and not model.timing.memory and any(isinstance(part, ACGR) for part in model.modules()):
+            others["dense recomputation, compiled"] = methods.compiled_dense(frozen["dense"], with_building=True)
 
+        checked, errors, seconds = self._sampled()[:CHECKED], [], []
+        for t, found, _ in self._replay(probe):
+            if t in checked:
+                errors.append(probe.error(found, probe.predict(self.recording, t)))
 
-def _errors(model: ACGR | Model, recording: Recording, times: range, dtype: torch.dtype) -> dict[str, list[float]]:
-    """Each method against one-shot prediction in float32, outside the timed run."""
-    raw = model if isinstance(model, ACGR) else _BeforeSuppression(model)
-    recomputers = {form: _in_form(raw, form).frozen(dtype) for form in FORMS}
-    errors = defaultdict(list)
-    answers = replay(recording, raw.stream(recording.width, recording.height, dtype=dtype), times)
-    for number, (t, streamed, _) in enumerate(answers, 1):
-        if number % WARM_UP == 0 or number == len(times):
-            window = raw.window(recording, t)
-            expected = raw.answer_window(window)
-            found = {"stream": streamed} | {form: each.answer_window(window) for form, each in recomputers.items()}
-            for method, outputs in found.items():
-                errors[method].append(relative_error(outputs, expected))
-    return errors
+        def take_turn() -> None:
+            seconds.extend(answer.latency for answer in self._replay(probe))
 
+        rows = self._measure(probe, others, methods.recomputation(probe), take_turn)
+        memory = peak_mib(probe.device, lambda: deque(self._replay(probe), 0))
+        yield Comparison(work, [Measurement.of("stream", seconds, errors, memory), *rows])
+        yield Comparison(f"{work}: the stream by stage", self._stages(model))
 
-def compare_one_event(encoder: ACGR, recording: Recording, t: int, dtype: torch.dtype, samples: int) -> Comparison:
-    """The answer after each of the next single events from `t` on."""
-    stream = encoder.stream(recording.width, recording.height, dtype=dtype)
-    dense = _in_form(encoder, "dense").frozen(dtype)
-    next(replay(recording, stream, [t]))
+    def layer_1(self, encoder: ACGR) -> Comparison:
+        """From a built graph to the first stage's map, with an `encoder` of that stage alone."""
+        frozen = {form: in_form(encoder, form).frozen(self.dtype) for form in FORMS}
+        ways = {form: methods.on_built_graph(frozen[form]) for form in FORMS}
+        if self.compiled:
+            ways["dense, compiled"] = methods.compiled_dense(Probe(frozen["dense"]), with_building=False)
+        ways["a matrix per edge"] = methods.per_edge(frozen["dense"])
+        return Comparison(
+            "layer 1 on a whole window", self._measure(Probe(encoder), ways, methods.on_built_graph(encoder))
+        )
 
-    def update(event: np.ndarray) -> None:
-        stream.add_events(event)
-        stream.predict(int(event["t"]) + 1)
+    def convolution(self, encoder: ACGR) -> Comparison:
+        frozen = encoder.frozen(self.dtype)
+        ways = {"sparse": methods.one_convolution(frozen)}
+        if encoder.device.type == "cuda" and find_spec("spconv_triton"):
+            ways["spconv-triton"] = methods.with_spconv(frozen)
+        reference = methods.one_convolution(encoder.frozen(torch.float32))
+        return Comparison("one convolution with its index", self._measure(Probe(encoder), ways, reference))
 
-    seconds: dict[str, list[float]] = defaultdict(list)
-    for event in recording.events(t, t + encoder.timing.window)[:samples]:
-        seconds["stream"].append(timed(encoder.device, update, event)[1])
-        window = encoder.window(recording, int(event["t"]) + 1)
-        seconds["dense recomputation"].append(timed(encoder.device, dense.answer_window, window)[1])
-    if not seconds:
-        raise InputError(f"{recording.name}: has no event to time just after t={t}")
-    return Comparison("encoder after one new event", [Measurement.of(*row) for row in seconds.items()])
+    def one_event(self, encoder: ACGR) -> Comparison:
+        """The answer after each of the next single events, from several times on."""
+        dense = in_form(Probe(encoder), "dense").frozen(self.dtype)
+        ways = {"dense recomputation": methods.recomputation(dense)}
+        if self.compiled:
+            ways["dense recomputation, compiled"] = methods.compiled_dense(dense, with_building=True)
+        starts, seconds = iter(np.resize(self._sampled(), TURNS).tolist()), []
 
+        def take_turn() -> None:
+            start, stream = next(starts), encoder.stream(self.recording.width, self.recording.height, dtype=self.dtype)
+            next(replay(self.recording, stream, [start]))
+            for event in self.recording.events(start, start + encoder.timing.window)[: self.samples * 10, None]:
+                began = now(encoder.device)
+                stream.add_events(event)
+                stream.predict(int(event["t"][0]) + 1)
+                seconds.append(now(encoder.device) - began)
 
-def compare_training(encoder: ACGR, batches: Iterable[Sequence[Window]], dtype: torch.dtype) -> Comparison:
-    """The first batch only warms up."""
-    learners = {form: _in_form(encoder, form).train() for form in FORMS}
+        rows = self._measure(Probe(encoder), ways, methods.recomputation(Probe(encoder)), take_turn)
+        if not seconds:
+            raise InputError(f"{self.recording.name}: has no events to time")
+        return Comparison("encoder after one new event", [Measurement.of("stream", seconds), *rows])
 
-    def step(learner: ACGR, windows: Sequence[Window]) -> None:
-        with torch.autocast(encoder.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            maps = learner(windows)
-        torch.stack([stage.float().mean() for stage in maps]).sum().backward()
+    def training(self, encoder: ACGR, batch_size: int) -> Comparison:
+        learners = {form: in_form(encoder, form).train() for form in FORMS}
+        if self.compiled:
+            learners["dense, compiled"] = in_form(encoder, "dense").train()
+            for conv in learners["dense, compiled"].joint_layer:
+                conv.form = conv.form._replace(convolve=torch.compile(conv.form.convolve, dynamic=True))
 
-    seconds = defaultdict(list)
-    for windows in batches:
-        for form, learner in learners.items():
-            seconds[form].append(timed(encoder.device, step, learner, windows)[1])
-    return Comparison("encoder forward and backward", [Measurement.of(form, seconds[form][1:]) for form in FORMS])
+        def step(learner: ACGR, windows: Sequence[Window]) -> None:
+            with torch.autocast(encoder.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+                maps = learner(windows)
+            torch.stack([stage.float().mean() for stage in maps]).sum().backward()
 
+        seconds = defaultdict(list)
+        for times in np.random.default_rng(0).choice(self._settled(), (1 + TRAINING_STEPS, batch_size)):
+            windows = [encoder.window(self.recording, t) for t in times]
+            for name, learner in learners.items():
+                seconds[name].append(timed(encoder.device, partial(step, learner, windows))[1])
+        # The first step only warms up.
+        rows = [
+            Measurement.of(name, seconds[name][1:], (), peak_mib(encoder.device, partial(step, learner, windows)))
+            for name, learner in learners.items()
+        ]
+        return Comparison(f"encoder forward and backward, batch {batch_size}", rows)
 
-def _in_form(model: Any, form: str) -> Any:
-    model = copy.deepcopy(model)
-    for module in model.modules():
-        if isinstance(module, ACGR):
-            module.use_form(form)
-    return model
+    def _measure(
+        self, probe: Probe, ways: Mapping[str, Method], reference: Method, take_turn: Callable[[], None] = lambda: None
+    ) -> list[Measurement]:
+        """`take_turn` is called between shares of the windows, for work of another kind."""
+        device, sampled = probe.device, self._sampled()
+        seconds: dict[str, list[float]] = defaultdict(list)
+        errors: dict[str, list[float]] = defaultdict(list)
+        with torch.no_grad(), exact_float32(device):
+            first, memory = probe.window(self.recording, sampled[0]), {}
+            for name, prepare in ways.items():
+                work = prepare(first)
+                work()
+                memory[name] = peak_mib(device, work)
+            for turn in range(TURNS):
+                take_turn()
+                for t in sampled[turn::TURNS]:
+                    window = probe.window(self.recording, t)
+                    expected: Sequence[Tensor] = reference(window)() if t in sampled[:CHECKED] else ()
+                    for name, prepare in ways.items():
+                        found, taken = timed(device, prepare(window))
+                        seconds[name].append(taken)
+                        errors[name] += [probe.error(found, expected)] if expected else []
+        return [Measurement.of(name, seconds[name], errors[name], memory[name]) for name in ways]
 
+    def _stages(self, model: ACGR | Model) -> list[Measurement]:
+        """A run of its own, because timing a stage waits for the device."""
+        device, laps = model.device, []
+        seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.times)))
+        for query, answer in enumerate(self._replay(Probe(model, lambda stage: laps.append((stage, now(device)))))):
+            began = now(device) - answer.latency
+            seconds["all"][query] = answer.latency
+            for stage, ended in laps:
+                seconds[stage][query] += max(ended - began, 0)
+                began = ended
+            laps.clear()
+        return [Measurement.of(stage, taken.tolist()) for stage, taken in seconds.items()]
 
-class _BeforeSuppression(Predictor[list[Tensor]]):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model, self.timing = model, model.timing
+    def _replay(self, probe: Probe) -> Iterator[Answer]:
+        stream = probe.stream(self.recording.width, self.recording.height, dtype=self.dtype)
+        return replay(self.recording, stream, self.times)
 
-    def advance(self, window: Window, state: Any) -> Any:
-        return self.model.advance(window, state)
+    def _settled(self) -> range:
+        """The times after the first eighth: a recording's first windows are partly empty."""
+        return self.times[len(self.times) // 8 :]
 
-    def remember(self, state: Any) -> Any:
-        return self.model.remember(state)
-
-    def answer(self, state: Any, memories: Sequence[Any]) -> list[Tensor]:
-        outputs = self.model.outputs(state, memories)
-        return [outputs] if isinstance(outputs, Tensor) else list(outputs)
+    def _sampled(self) -> list[int]:
+        return np.random.default_rng(0).permutation(self._settled())[: self.samples].tolist()

@@ -1,4 +1,4 @@
-"""`acgr bench`: the stream beside dense recomputation, on one's own recording."""
+"""`acgr bench`: the stream and the sparse path beside their baselines, on one's own recording or on random input."""
 
 import argparse
 import json
@@ -9,35 +9,48 @@ import torch
 
 import acgr
 from acgr import benchmark
-from acgr.cli.model_options import add_stream_options
-from acgr.cli.recording_options import add_recording_options, input_paths, open_recording
+from acgr.cli.model_options import WEIGHTS_HELP, add_stream_options
+from acgr.cli.recording_options import add_recording_options, input_paths, open_options, open_recording
 from acgr.devices import pick_device, pick_dtype
-from acgr.errors import InputError
+from acgr.errors import InputError, check_range
 from acgr.files import atomic_write, check_outputs
+from acgr.models.backends import BACKENDS
 from acgr.models.weights import weights_file
+from acgr.recordings import OpenOptions
 from acgr.streaming import query_times
 
-WORK = ("encoder", "model", "event", "training")
-TRAINING_BATCH, TRAINING_STEPS = 2, 5
+WORK = ("encoder", "model", "layer1", "convolution", "event", "training")
+SIMULATED_SIZE = "640x480"
 
 
 def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
-    add("--weights", help="the model to time (default: an untrained nano)")
+    source, model_source = parser.add_mutually_exclusive_group(required=True), parser.add_mutually_exclusive_group()
+    source.add_argument("recording", nargs="?", help="an event file or folder")
+    simulated = f"time random events in this share of the voxels, on a sensor of --size (default: {SIMULATED_SIZE})"
+    source.add_argument("--occupancy", type=float, metavar="SHARE", help=simulated)
+    model_source.add_argument("--weights", help=WEIGHTS_HELP)
+    model_source.add_argument("--model", choices=list(BACKENDS), default="nano", help="untrained (default: nano)")
     add("--work", nargs="+", choices=WORK, default=WORK[:2], help="what to time (default: encoder model)")
-    add("--samples", type=int, default=40, metavar="N", help="queries at which recomputation is timed (default: 40)")
+    add("--samples", type=int, default=30, metavar="N", help="whole windows to time (default: 30)")
+    add("--batch-size", type=int, default=2, metavar="N", help="for --work training (default: 2)")
+    add("--compile", action=argparse.BooleanOptionalAction, help="add a compiled dense baseline (default: on a GPU)")
     add("--json", metavar="FILE", help="write the figures")
     add_stream_options(parser, precision="float32")
-    add_recording_options(parser)
+    add_recording_options(parser, positional=False)
     args = parser.parse_args(argv)
-    if args.samples < 1:
-        raise InputError(f"--samples must be at least 1, got {args.samples}")
+    check_range("--samples", args.samples, 1)
+    check_range("--batch-size", args.batch_size, 1, 256)
     check_outputs([args.json], [*input_paths(args), args.weights and weights_file(args.weights)])
 
-    recording, device = open_recording(args), pick_device(args.device)
-    times, dtype = query_times(recording, args.rate, args.start, args.stop), pick_dtype(args.precision, device)
-    torch.manual_seed(0)
-    model = acgr.load(args.weights, device) if args.weights else acgr.create("nano", ["object"]).to(device).eval()
+    device = pick_device(args.device)
+    model, dtype = _model(args, device), pick_dtype(args.precision, device)
+    if args.recording is None:
+        size = OpenOptions(**{"size": SIMULATED_SIZE} | open_options(args)).sensor("--size")
+        recording: acgr.Recording = benchmark.random_recording(*size, args.occupancy, model.timing)
+    else:
+        recording = open_recording(args)
+    times = query_times(recording, args.rate, args.start, args.stop)
     setting = {
         "recording": f"{recording.name}, {recording.width}x{recording.height}",
         "queries": f"{len(times)} at {args.rate:g} Hz",
@@ -46,44 +59,51 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
         "precision": str(dtype).removeprefix("torch."),
     }
     print("\n".join(f"{name:<10} {text}" for name, text in setting.items()))
-    results = []
-    for comparison in _comparisons(args, model, recording, times, dtype):
-        print(_table(comparison), flush=True)
-        rows = [asdict(row) | {"speed_up": comparison.speed_up(row)} for row in comparison.measurements]
-        results.append({"work": comparison.work, "methods": rows})
+    compiled = device.type == "cuda" if args.compile is None else args.compile
+    bench, results = benchmark.Bench(recording, times, dtype, args.samples, compiled), []
+    try:
+        for comparison in _comparisons(args, bench, model):
+            print(_table(comparison), flush=True)
+            rows = [asdict(row) | {"ratio": comparison.ratio(row)} for row in comparison.measurements]
+            results.append({"work": comparison.work, "methods": rows})
+    except torch._dynamo.exc.TorchDynamoException as error:
+        raise InputError(f"torch.compile failed; try --no-compile: {str(error).splitlines()[0]}") from None
     if args.json:
         with atomic_write(args.json) as scratch:
-            scratch.write_text(json.dumps({"version": 1, **setting, "results": results}, indent=2) + "\n")
+            scratch.write_text(json.dumps({"version": 2, **setting, "results": results}, indent=2) + "\n")
 
 
-def _comparisons(
-    args: argparse.Namespace, model: acgr.Model, recording: acgr.Recording, times: range, dtype: torch.dtype
-) -> Iterator[benchmark.Comparison]:
-    encoder = acgr.ACGR(model.config.encoder).to(model.device).eval()
+def _model(args: argparse.Namespace, device: torch.device) -> acgr.Model:
+    torch.manual_seed(0)
+    if args.weights:
+        return acgr.load(args.weights, device)
+    return acgr.create(args.model, ["object"] * (BACKENDS[args.model].task == "detection")).to(device).eval()
+
+
+def _comparisons(args: argparse.Namespace, bench: benchmark.Bench, model: acgr.Model) -> Iterator[benchmark.Comparison]:
+    encoder, layer_1 = (acgr.ACGR(model.config.encoder, stages).to(model.device).eval() for stages in ([1, 2, 3], [1]))
     if "encoder" in args.work:
-        yield benchmark.compare_streaming("encoder", encoder, recording, times, dtype, args.samples)
+        yield from bench.streaming("encoder", encoder)
     if "model" in args.work:
-        yield benchmark.compare_streaming(model.config.name, model, recording, times, dtype, args.samples)
+        yield from bench.streaming(model.config.name, model)
+    if "layer1" in args.work:
+        yield bench.layer_1(layer_1)
+    if "convolution" in args.work:
+        yield bench.convolution(layer_1)
     if "event" in args.work:
-        yield benchmark.compare_one_event(encoder, recording, times[len(times) // 2], dtype, args.samples)
+        yield bench.one_event(encoder)
     if "training" in args.work:
-        count = TRAINING_BATCH * TRAINING_STEPS
-        windows = [
-            encoder.window(recording, times[len(times) * (number + 1) // (count + 1)]) for number in range(count)
-        ]
-        yield benchmark.compare_training(
-            encoder, (windows[step::TRAINING_STEPS] for step in range(TRAINING_STEPS)), dtype
-        )
+        yield bench.training(encoder, args.batch_size)
 
 
 def _table(comparison: benchmark.Comparison) -> str:
-    lines = [
-        f"\n{comparison.work:<30}{'calls':>6}{'mean ms':>10}{'median':>10}{'p99':>10}{'speed-up':>10}{'error':>10}"
-    ]
+    titles = "".join(f"{title:>10}" for title in ("mean ms", "median", "p99", "ratio", "peak MiB", "error"))
+    lines = [f"\n{comparison.work:<40}{'calls':>6}{titles}"]
     for row in comparison.measurements:
+        memory = "" if row.peak_mib is None else f"{row.peak_mib:.0f}"
         error = "" if row.error is None else f"{row.error:.1e}"
         lines.append(
-            f"  {row.method:<28}{row.calls:>6}{row.mean:>10.2f}{row.median:>10.2f}{row.p99:>10.2f}"
-            f"{comparison.speed_up(row):>9.1f}x{error:>10}"
+            f"  {row.method:<38}{row.calls:>6}{row.mean:>10.2f}{row.median:>10.2f}{row.p99:>10.2f}"
+            f"{comparison.ratio(row):>10.2f}{memory:>10}{error:>10}".rstrip()
         )
     return "\n".join(lines)

@@ -90,7 +90,7 @@ class TrainingProgress(lightning.Callback):
         if trainer.is_global_zero and training.steps_done % training.recipe.checkpoint_every == 0 and training.latest:
             print(
                 f"step {training.steps_done} of {training.recipe.steps}: loss {training.latest['loss/total']:.3f}, "
-                f"{monotonic() - self._began:.0f} s",
+                f"{monotonic() - self._began:.0f} s, waiting for data {training.latest['waiting_for_data']:.0%}",
                 file=sys.stderr,
             )
 

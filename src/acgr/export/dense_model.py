@@ -26,11 +26,15 @@ def dense_inputs(window: Window, timing: Timing) -> dict[str, np.ndarray]:
     slices = (events["t"] - window.anchor) // timing.slice_length + timing.slices
     counts = np.zeros((max(slices.max(initial=0) + 1, timing.slices), window.height, window.width, 2), np.float32)
     np.add.at(counts, (slices, events["y"], events["x"], events["p"]), 1)
+    return {"counts": counts, **frame_inputs(window)}
+
+
+def frame_inputs(window: Window) -> dict[str, np.ndarray]:
     frame = np.zeros((window.height, window.width, 3), np.uint8)
     if window.frame is not None:
         frame[:] = np.atleast_3d(window.frame)
     age = -1 if window.frame is None else window.frame_age
-    return {"counts": counts, "frame": frame, "frame_age": np.array([age], np.int64)}
+    return {"frame": frame, "frame_age": np.array([age], np.int64)}
 
 
 def decoded(outputs: Any) -> dict[str, Tensor]:

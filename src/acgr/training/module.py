@@ -3,9 +3,11 @@
 import copy
 import os
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
@@ -50,6 +52,9 @@ class Training(lightning.LightningModule):
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.steps_done = 0
         self.latest: dict[str, float] = {}
+        self._ready_since = 0.0
+        self._seconds = np.zeros(2)
+        """Spent waiting for batches and working on them, since the last log."""
         self.report: Report | None = None
         self._optimiser_state: dict[str, Tensor] = {}
         if folder.checkpoint.exists():
@@ -86,6 +91,7 @@ class Training(lightning.LightningModule):
             self.folder.begin(self.settings)
 
     def training_step(self, batch: Batch) -> None:
+        began = perf_counter()
         dtype = pick_dtype(self.recipe.precision, self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
             terms, readings = self._losses(batch)
@@ -97,9 +103,12 @@ class Training(lightning.LightningModule):
         self.optimiser.step(batch.step)
         self._update_average(batch.step)
         self.steps_done = batch.step + 1
+        # The check for a finite loss waits for the device, so nearly all of its work lies within the step.
+        self._seconds += (began - (self._ready_since or began), perf_counter() - began)
         if self.steps_done % LOG_EVERY == 0 or self.steps_done == self.recipe.steps:
             losses = {f"loss/{name}": term for name, term in {"total": loss, **terms}.items()}
             self.latest = {name: float(value.detach()) for name, value in (losses | readings).items()}
+            self.latest["waiting_for_data"], self._seconds = self._seconds[0] / self._seconds.sum(), np.zeros(2)
             self._log({**self.latest, "learning_rate": self.optimiser.learning_rate(batch.step)})
 
     def _check_finite(self, total: Tensor, step: int) -> None:
@@ -141,6 +150,7 @@ class Training(lightning.LightningModule):
             self.save_checkpoint()
         if self.steps_done % self.recipe.validate_every == 0 and self.steps_done < self.recipe.steps:
             self.score()
+        self._ready_since = perf_counter()
 
     def save_checkpoint(self) -> None:
         if self.trainer.is_global_zero:

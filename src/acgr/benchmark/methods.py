@@ -1,0 +1,152 @@
+"""Ways to compute a whole window. Each prepares what is not timed, and returns the work that is."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acgr.benchmark.probe import Probe
+from acgr.export.dense_model import DenseEncoder, frame_inputs
+from acgr.graph import Graph, Window
+from acgr.models import ACGR, Model
+from acgr.ops import sparse_conv
+
+Method = Callable[[Window], Callable[[], Sequence[Tensor]]]
+CPU_EDGE_BYTES, ACCELERATOR_EDGE_BYTES = 1 << 22, 1 << 32
+
+
+def in_form(model: Any, form: str) -> Any:
+    model = copy.deepcopy(model)
+    for module in model.modules():
+        if isinstance(module, ACGR):
+            module.use_form(form)
+    return model
+
+
+def recomputation(probe: Probe) -> Method:
+    return lambda window: partial(probe.answer_window, window)
+
+
+def on_built_graph(encoder: ACGR) -> Method:
+    def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        graph = encoder.build([window])
+        return lambda: encoder.maps(encoder.encode_graph(replace(graph), (window.width, window.height)))
+
+    return prepare
+
+
+def compiled_dense(probe: Probe, with_building: bool) -> Method:
+    """Dense planes through `torch.compile`, and on a GPU through CUDA graphs."""
+    model, device = probe.model, probe.device
+    encoder = DenseEncoder(model.encoder if isinstance(model, Model) else model)
+
+    def network(counts: Tensor, frame: Tensor, frame_age: Tensor) -> Any:
+        maps = encoder(counts, frame, frame_age)
+        return model.backend(maps, (frame.shape[1], frame.shape[0]), []) if isinstance(model, Model) else maps
+
+    compiled = torch.compile(network, options={"triton.cudagraphs": device.type == "cuda"})
+
+    def build(window: Window) -> list[Tensor]:
+        events, timing = window.events, model.timing
+        frame, frame_age = frame_inputs(window).values()
+        # The records go to the device as they are, and are taken apart there.
+        t, packed = torch.from_numpy(events.view(np.int64).reshape(-1, 2).copy()).to(device).T
+        slices = max((int(events["t"][-1]) - window.anchor) // timing.slice_length + 1, 0) if len(events) else 0
+        counts = torch.zeros(slices + timing.slices, window.height, window.width, 2, device=device)
+        places = ((t - window.anchor) // timing.slice_length + timing.slices, packed >> 16 & 65535, packed & 65535)
+        counts.index_put_((*places, packed >> 32 & 1), counts.new_ones(()), accumulate=True)
+        torch._dynamo.maybe_mark_dynamic(counts, 0)
+        return [counts, torch.from_numpy(frame).to(device), torch.from_numpy(frame_age).to(device)]
+
+    def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        built = build(window)
+        # A new number of slices is compiled or recorded in its first calls.
+        for _ in range(3 if device.type == "cuda" else 1):
+            compiled(*built)
+        sensor = (window.width, window.height)
+        return lambda: probe.finish(compiled(*(build(window) if with_building else built)), sensor)
+
+    return prepare
+
+
+def per_edge(encoder: Any) -> Method:
+    """Layer 1 as message passing that looks a weight matrix up for every edge. The edges are listed beforehand."""
+
+    def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        graph = encoder.build([window])
+        edges, side = encoder.written_out(graph), 2 * graph.radius + 1
+        steps = (edges.edge_attr * (side - 1)).round().long()
+        taps, frame_count = steps[:, 1] * side + steps[:, 0], len(edges.x) - len(graph.counts)
+
+        def run() -> Sequence[Tensor]:
+            nodes = torch.cat([edges.x, edges.pos.to(edges.x.dtype)], 1)
+            for conv in encoder.joint_layer:
+                nodes = _pass_messages(conv, nodes, edges.edge_index, edges.edge_type, taps)
+            frames = nodes[:frame_count].view(1, *graph.size, -1) if frame_count else None
+            pool = encoder.pooling(graph, frames, nodes[frame_count:], None)
+            return [encoder.pooling.planes(pool, 1).permute(0, 3, 1, 2)]
+
+        return run
+
+    return prepare
+
+
+def _pass_messages(conv: Any, nodes: Tensor, ends: Tensor, kinds: Tensor, taps: Tensor) -> Tensor:
+    kernel = conv.kernel(nodes.dtype)
+    table, ones = kernel.for_frames.flatten(0, 1).contiguous(), torch.ones_like(kernel.frame_gain)
+    gains = torch.stack([ones, ones, kernel.previous_gain[: len(ones)], kernel.frame_gain, kernel.event_gain])
+    out = torch.addmm(conv.conv.bias, nodes, kernel.root).float()
+    step = (CPU_EDGE_BYTES if nodes.is_cpu else ACCELERATOR_EDGE_BYTES) // table[0].nbytes + 1
+    for (sources, targets), kind, tap in zip(ends.split(step, 1), kinds.split(step), taps.split(step), strict=True):
+        messages = nodes.index_select(0, sources) * gains.index_select(0, kind)
+        out.index_add_(0, targets, messages[:, None].bmm(table.index_select(0, tap))[:, 0].float())
+    return out.relu_().to(nodes.dtype)
+
+
+def _event_features(graph: Graph, width: int, dtype: torch.dtype) -> Tensor:
+    features = torch.rand(len(graph.counts), width, generator=torch.Generator().manual_seed(0))
+    return features.to(graph.counts.device, dtype)
+
+
+def one_convolution(encoder: Any) -> Method:
+    """Layer 1's second convolution among event nodes alone, on random features, after building the index map."""
+    kernel = encoder.joint_layer[1].kernel(encoder.dtype)
+
+    def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        window = replace(window, frame=None)
+        features = _event_features(encoder.build([window]), len(kernel.previous_gain), encoder.dtype)
+
+        def run() -> Sequence[Tensor]:
+            graph = encoder.build([window])
+            sources = (features, kernel.previous_gain, None)
+            return [sparse_conv(*sources, kernel.for_events, graph.index, graph.cells, len(features))]
+
+        return run
+
+    return prepare
+
+
+def with_spconv(encoder: Any) -> Method:
+    """The same by `spconv-triton`, which builds its index from the nodes' coordinates, already on the device."""
+    import spconv_triton.pytorch as spconv
+
+    kernel = encoder.joint_layer[1].kernel(encoder.dtype)
+    table = kernel.for_events
+    side, _, inputs, outputs = table.shape
+    conv = spconv.SubMConv3d(inputs, outputs, (3, side, side), bias=False).to(table).eval()
+    by_slice = torch.stack([table * kernel.previous_gain[:, None], table, torch.zeros_like(table)])
+    conv.weight.data = by_slice.permute(4, 0, 1, 2, 3).contiguous()
+
+    def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        graph, slices = encoder.build([window]), encoder.timing.slices
+        features = _event_features(graph, inputs, encoder.dtype)
+        places = torch.stack([graph.samples, graph.slices + slices, graph.rows, graph.columns], 1).int()
+        shape = [graph.voxels.last_slice + slices + 1, *graph.size]
+        return lambda: [conv(spconv.SparseConvTensor(features, places, shape, 1)).features]
+
+    return prepare

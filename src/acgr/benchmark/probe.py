@@ -1,0 +1,53 @@
+"""A model that does all of its work, but answers with what comes before suppression and tells when a stage ends."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from acgr.graph import Window
+from acgr.models import ACGR, Model
+from acgr.models.predictor import Predictor
+
+
+class Probe(Predictor[Sequence[Tensor]]):
+    def __init__(self, model: ACGR | Model, lap: Callable[[str], None] = lambda _: None) -> None:
+        super().__init__()
+        self.model, self.timing, self.lap = model, model.timing, lap
+
+    def advance(self, window: Window, state: Any) -> Any:
+        self.lap("taking input")
+        stage = "graph and layer 1, " + ("at an anchor" if state is None else "later slices")
+        state = self.model.advance(window, state)
+        self.lap(stage)
+        return state
+
+    def remember(self, state: Any) -> Any:
+        memory = self.model.remember(state)
+        self.lap("memory of an anchor")
+        return memory
+
+    def answer(self, state: Any, memories: Sequence[Any]) -> Sequence[Tensor]:
+        self.lap("taking input")
+        maps = (self.model.encoder if isinstance(self.model, Model) else self.model).maps(state)
+        self.lap("pooled layers")
+        if not isinstance(self.model, Model):
+            return maps
+        outputs = self.model.backend(maps, state.sensor, memories)
+        self.lap("back end")
+        return self.finish(outputs, state.sensor)
+
+    def finish(self, outputs: Any, sensor: tuple[int, int]) -> Sequence[Tensor]:
+        if not isinstance(self.model, Model):
+            return outputs
+        self.model.backend.result(outputs, sensor, self.model.score_threshold)
+        self.lap("result on the host")
+        return [outputs if isinstance(outputs, Tensor) else outputs[0]]
+
+    def error(self, found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+        """Relative to the maps' size, or to a back end's spread: its constant priors would dwarf any error."""
+        return max(
+            float((ours.float() - exact).norm() / scale.norm().clamp(min=1e-12))
+            for ours, exact in zip(found, expected, strict=True)
+            for scale in [exact - exact.mean(-2, keepdim=True) if isinstance(self.model, Model) else exact]
+        )
