@@ -3,7 +3,8 @@ model: depth
 protocol: hmnet
 encoder:
   channels: [32, 32, 48]
-steps: 1200
+steps: 2400
+validate_every: 800
 batch_size: 6
 augment:
   shift: 0

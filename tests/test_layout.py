@@ -10,6 +10,7 @@ import acgr
 ORDER = [
     "errors",
     "extras",
+    "compiled",
     "files",
     "recordings",
     "devices",

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scenes import as_if_trained, narrow, random_recording, relative_error
 
 import acgr
 from acgr.graph import Crop
+from acgr.models.front_ends import graph_layers
 
 # Coordinates are float32 even in a float64 encoder.
 TOLERANCE = 1e-5
@@ -25,9 +27,10 @@ def values_and_gradients(encoder, maps):
 
 def assert_forms_equal_reference(encoder, window):
     expected = values_and_gradients(encoder, reference_maps(encoder, window))
-    for form in ("sparse", "dense"):
+    for form, crowded in (("sparse", 1), ("sparse", 0), ("dense", 1)):
         encoder.use_form(form)
-        found = values_and_gradients(encoder, [stage[0] for stage in encoder([window])])
+        with patch.object(graph_layers, "CROWDED", crowded):
+            found = values_and_gradients(encoder, [stage[0] for stage in encoder([window])])
         for name, value in expected.items():
             assert relative_error(found[name], value) < TOLERANCE or (found[name] - value).norm() < 1e-7, (form, name)
 
@@ -117,3 +120,21 @@ def test_windows_of_different_sizes_are_refused():
     encoder = acgr.ACGR(narrow())
     with pytest.raises(acgr.InputError, match="one size"):
         encoder([encoder.window(random_recording(0, width), 0) for width in (20, 30)])
+
+
+@pytest.mark.parametrize(("field", "value"), [("x", 22), ("y", 60_000), ("p", 2), ("t", -(10**9)), ("t", 10**9)])
+def test_a_hand_made_window_cannot_write_outside_the_graph(field, value):
+    encoder = acgr.ACGR(narrow())
+    window = encoder.window(random_recording(), 100_000)
+    events = window.events.copy()
+    events[field][5] = value
+    with pytest.raises(acgr.InputError, match="in time order, inside its sensor"):
+        encoder([replace(window, events=events)])
+
+
+def test_the_latest_events_do_not_overflow_in_float16():
+    encoder, recording = as_if_trained(acgr.ACGR(narrow())), random_recording(frame_times=[0])
+    for found, expected in zip(
+        *(each.predict(recording, 124_000) for each in (encoder.frozen(torch.float16), encoder)), strict=True
+    ):
+        assert relative_error(found, expected) < 5e-3

@@ -290,7 +290,8 @@ def test_the_caller_may_reuse_its_arrays_and_change_the_answers():
 
 
 @pytest.mark.parametrize(
-    "changes", [{"window": 30_000, "slices": 3, "radius": 1}, {"frames": False}, {"events": False}]
+    "changes",
+    [{"window": 30_000, "slices": 3, "radius": 1}, {"frames": False}, {"events": False}, {"fade": None}, {"fade": 24}],
 )
 def test_other_configurations(changes):
     model, recording = as_if_trained(acgr.ACGR(replace(narrow(), **changes))), random_recording(span=(0, 300_000))
@@ -325,3 +326,24 @@ def test_two_streams_on_one_model_do_not_disturb_each_other():
         for number, answer in enumerate(turn):
             assert_same(answer.result, alone[number][step], 1e-6)
             assert_same(together[number][step], alone[number][step], 1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
+@pytest.mark.parametrize("channels", [(32, 64, 128), (5, 7, 9)])
+def test_silence_and_bursts_at_a_real_size(channels, dtype, tolerance):
+    """Sizes at which a CPU changes between its own kernels, gathered products and whole planes."""
+    torch.manual_seed(0)
+    rng, model = np.random.default_rng(0), as_if_trained(acgr.ACGR(acgr.EncoderConfig(channels=channels)))
+    counts = [3, 0, 1, 25, 30_000, 2, 3000, 3000, 3000, 3000, 1, 1, 1, 1, 1, 1, 8]
+    events = [random_events(rng, count, 201, 150, 4000 * n, 4000 * n + 4000) for n, count in enumerate(counts)]
+    frames = rng.integers(256, size=(2, 150, 201, 3), dtype=np.uint8)
+    recording = ArrayRecording(np.concatenate(events), 201, 150, frames, [1000, 47_000])
+    for t, maps, _ in replay(recording, model.stream(201, 150, dtype=dtype), range(0, 69_000, 4000)):
+        assert_same(maps, model.predict(recording, t), tolerance)
+
+
+def test_events_in_the_librarys_own_layout_are_checked_too():
+    stream, events = encoder().stream(WIDTH, HEIGHT), random_recording().events().copy()
+    events["p"][77] = 2
+    with pytest.raises(acgr.InputError, match="polarity must be"):
+        stream.add_events(events)

@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 
 import cv2
-import numba
 import numpy as np
 
+from acgr.compiled import compiled
 from acgr.datasets.tree import clip_boxes
 from acgr.files import atomic_write
 from acgr.recordings import Labels, Recording
@@ -80,7 +80,7 @@ def _events_of_step(recording: HalfScale, step: int) -> np.ndarray:
     return recording._downsample(step, recording._sums_before(step))
 
 
-@numba.njit(cache=True)
+@compiled()
 def _passed_on(x: np.ndarray, y: np.ndarray, p: np.ndarray, sums: np.ndarray) -> np.ndarray:
     passed = np.empty(len(x), np.int64)
     count = 0

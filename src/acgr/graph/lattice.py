@@ -58,6 +58,12 @@ class Graph:
         """How many nodes of the earlier graph send messages to this one."""
         return len(self.cells) - len(self.counts)
 
+    @property
+    def occupancy(self) -> float:
+        """The share of the slices' voxels that hold a node."""
+        batch, planes = self.index.shape[:2]
+        return len(self.counts) / (batch * (planes - 2) * self.size[0] * self.size[1])
+
     @cached_property
     def early_events(self) -> tuple[Tensor, Tensor]:
         """The event nodes that send messages to frame nodes, and the frame node in the cell of each."""

@@ -7,6 +7,7 @@ import numba
 import numpy as np
 from numba import types
 
+from acgr.compiled import compiled
 from acgr.errors import InputError
 from acgr.graph.timing import Timing
 from acgr.graph.window import Window
@@ -64,13 +65,12 @@ def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier:
     return Voxels(index, cells, places[1:], counts, last, last_cells)
 
 
-# Signatures are given so that everything compiles on import, and never in the middle of a stream.
 _EVENTS = types.Array(numba.from_dtype(EVENT_DTYPE), 1, "A", readonly=True)
 _PLANES, _ROWS = types.int32[:, :, ::1], types.boolean[:, ::1]
 _INT = types.int64
 
 
-@numba.njit(_INT(_EVENTS, _INT, _INT, _INT, _PLANES, _ROWS), cache=True, nogil=True)
+@compiled(_INT(_EVENTS, _INT, _INT, _INT, _PLANES, _ROWS))
 def _mark(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, used_rows: np.ndarray) -> int:
     """Mark the voxels with events in one window's `index`, whose plane 1 is `length` microseconds from `start`.
 
@@ -90,7 +90,7 @@ def _mark(events: np.ndarray, start: int, length: int, radius: int, index: np.nd
     return count
 
 
-@numba.njit((_PLANES, _ROWS, _INT, _INT, _INT, _INT, types.int64[:, ::1]), cache=True, nogil=True)
+@compiled((_PLANES, _ROWS, _INT, _INT, _INT, _INT, types.int64[:, ::1]))
 def _number(
     index: np.ndarray, used_rows: np.ndarray, sample: int, first_slice: int, radius: int, node: int, places: np.ndarray
 ) -> None:
@@ -110,7 +110,7 @@ def _number(
             index[plane, row, column] = node
 
 
-@numba.njit((_EVENTS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]), cache=True, nogil=True)
+@compiled((_EVENTS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]))
 def _count(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, counts: np.ndarray) -> None:
     """Add each event to its numbered voxel's row of `counts`, by row, column and polarity."""
     plane, began = 1, start

@@ -81,6 +81,8 @@ class Predictor(Streamed, Generic[Result]):
             for module in frozen.modules():
                 if isinstance(module, Streamed):
                     module.ready_for_cpu()
+            # Once glibc has freed a block this large it keeps such memory, so a frame's maps cause no page faults.
+            np.empty(31 << 20, np.uint8)
         return Stream(_Inference(frozen), width, height, alignment, hot_pixels)
 
     def frozen(self, dtype: torch.dtype | None = None) -> Self:

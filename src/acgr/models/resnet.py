@@ -1,19 +1,20 @@
 """torchvision's ResNet-18 and ResNet-50, cut to the stages that are needed, with batch norm that can be folded."""
 
 import re
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from acgr.errors import InputError
 from acgr.models.blocks import ConvBlock
 
-LAYOUTS = {18: (BasicBlock, (2, 2, 2, 2)), 50: (Bottleneck, (3, 4, 6, 3))}
+LAYOUTS = {18: ("BasicBlock", (2, 2, 2, 2)), 50: ("Bottleneck", (3, 4, 6, 3))}
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TORCHVISION_NAMES = {
     r"^stem\.": "conv1.",
@@ -39,7 +40,9 @@ class ResNet(nn.Module):
         super().__init__()
         if depth not in LAYOUTS:
             raise InputError(f"a ResNet has 18 or 50 layers, got {depth}")
-        kind, counts = LAYOUTS[depth]
+        name, counts = LAYOUTS[depth]
+        # torchvision takes as long to import as PyTorch, and most models do without it.
+        kind = getattr(import_module("torchvision.models.resnet"), name)
         self.depth = depth
         self.channels = (width, *(width * 2**stage * kind.expansion for stage in range(stages)))
         self.strides = tuple(2 ** (stage + 1) for stage in range(stages + 1))
@@ -61,7 +64,7 @@ class ResNet(nn.Module):
         return maps
 
 
-def _block(kind: type[BasicBlock | Bottleneck], inputs: int, outputs: int, stride: int) -> nn.Module:
+def _block(kind: Any, inputs: int, outputs: int, stride: int) -> nn.Module:
     shortcut = ConvBlock(inputs, outputs, 1, stride, None) if stride > 1 or inputs != outputs else None
     block = kind(inputs, outputs // kind.expansion, stride, shortcut, norm_layer=nn.Identity)
     for name, conv in list(block.named_children()):

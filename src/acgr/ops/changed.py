@@ -2,12 +2,12 @@
 
 from functools import cached_property
 
-import numba
 import numpy as np
 import torch
 from numba import types, uint64
 from torch import Tensor
 
+from acgr.compiled import compiled
 from acgr.ops.gathering import as_bits
 from acgr.ops.product import FEW_PRODUCTS, Product, activation
 
@@ -93,7 +93,7 @@ def _plane(maps: Tensor) -> np.ndarray:
 _INT, _PLANE = types.int64, types.uint8[:, :, ::1]
 
 
-@numba.njit(_INT[::1](_PLANE, _PLANE, _INT, _INT), cache=True, nogil=True)
+@compiled(_INT[::1](_PLANE, _PLANE, _INT, _INT))
 def _take_changes(plane: np.ndarray, last: np.ndarray, side: int, stride: int) -> np.ndarray:
     """Bring `last` up to `plane`, both (h, w, bytes), and list the output cells that read a cell which differed."""
     height, width, size = plane.shape
@@ -113,7 +113,7 @@ def _take_changes(plane: np.ndarray, last: np.ndarray, side: int, stride: int) -
     return np.flatnonzero(reached)
 
 
-@numba.njit((_PLANE, _INT[::1], _INT, _INT, types.uint8[:, ::1]), cache=True, nogil=True)
+@compiled((_PLANE, _INT[::1], _INT, _INT, types.uint8[:, ::1]))
 def _gather(plane: np.ndarray, cells: np.ndarray, side: int, stride: int, windows: np.ndarray) -> None:
     """Copy the window of each output cell into a row, with zeros outside the plane."""
     height, width, size = plane.shape

@@ -1,10 +1,11 @@
 """Gathering neighbourhoods on a CPU, in one pass each. bfloat16 is handled as its bits, which NumPy can hold."""
 
-import numba
 import numpy as np
 import torch
 from numba import types, uint32, uint64
 from torch import Tensor
+
+from acgr.compiled import compiled
 
 DTYPES = (torch.float32, torch.bfloat16)
 
@@ -18,10 +19,8 @@ def as_bits(tensor: Tensor) -> np.ndarray:
 
 
 # Indices are unsigned throughout: a check for negative ones would keep the loops from being vectorised.
-@numba.njit(
+@compiled(
     [(each, _FLOATS, _FLOATS, each, types.int32[:, :, :, ::1], _INT[::1], _INT, _INT, _INT) for each in BITS],
-    cache=True,
-    nogil=True,
 )
 def sum_neighbours(
     out: np.ndarray,

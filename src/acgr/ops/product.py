@@ -1,11 +1,11 @@
 """Gathered rows times a fixed matrix, on a CPU. A call of oneDNN costs as much as a few million products."""
 
-import numba
 import numpy as np
 import torch
 from numba import types, uint32
 from torch import Tensor
 
+from acgr.compiled import compiled
 from acgr.ops.chunked import ROW_MULTIPLE, chunk_rows
 from acgr.ops.gathering import BITS, DTYPES, as_bits
 
@@ -46,10 +46,8 @@ def activation(relu: bool) -> str:
     return "relu" if relu else "none"
 
 
-@numba.njit(
+@compiled(
     [(each.dtype[:, ::1], types.float32[:, ::1], types.float32[::1], types.boolean) for each in BITS],
-    cache=True,
-    nogil=True,
     fastmath={"reassoc", "contract"},
 )
 def _multiply(rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray, relu: bool) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Packing event columns in one pass, three times as fast as NumPy's four strided ones."""
 
-import numba
 import numpy as np
 
+from acgr.compiled import compiled
 
-@numba.njit(cache=True, nogil=True)
+
+@compiled()
 def interleave(words: np.ndarray, t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, offset: int) -> None:
     """`words` is an array of `EVENT_DTYPE`, seen as two little-endian int64 an event."""
     for i in range(len(t)):

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 from numba import types
 
+from acgr.compiled import compiled
 from acgr.errors import StreamError
 from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
@@ -26,7 +27,7 @@ def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
     return in_time_order(as_events(events, width, height))
 
 
-@numba.njit((_EVENTS, _INT, _INT), cache=True, nogil=True)
+@compiled((_EVENTS, _INT, _INT))
 def _in_order(events: np.ndarray, width: int, height: int) -> bool:
     for place, event in enumerate(events):
         if event["x"] >= width or event["y"] >= height or event["p"] > 1 or event["t"] < events[max(place - 1, 0)]["t"]:
@@ -34,7 +35,7 @@ def _in_order(events: np.ndarray, width: int, height: int) -> bool:
     return True
 
 
-@numba.njit((_EVENTS, _INT, _INT, _INT), cache=True, nogil=True)
+@compiled((_EVENTS, _INT, _INT, _INT))
 def _first_from(events: np.ndarray, low: int, high: int, t: int) -> int:
     """The place of the first event at or after `t`, among those from `low` to `high`."""
     return low + int(np.searchsorted(events["t"][low:high], t))

@@ -33,7 +33,7 @@ def plot_curves(rows: list[Results], file: Path) -> None:
         axes.set(xlabel="step", ylabel=f"validation {METRICS[headline(row['runs'][0]['test'])]}")
     axes.set_xlim(left=0)
     axes.grid(alpha=0.3)
-    for text in axes.legend().get_texts():
+    for text in figure.legend(loc="outside lower center").get_texts():
         text.set_parse_math(False)
     with atomic_write(file) as scratch:
         figure.savefig(scratch, dpi=150)

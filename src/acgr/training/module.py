@@ -164,7 +164,7 @@ class Training(lightning.LightningModule):
     def on_fit_end(self) -> None:
         # Also reached by a run that was killed after its last checkpoint, and has no step left.
         self.average.to(self.trainer.strategy.root_device)
-        if self.trainer.is_global_zero:
+        if self.trainer.is_global_zero and not self.latest:
             self.save_weights()
         self.score()
 

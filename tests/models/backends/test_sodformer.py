@@ -9,7 +9,8 @@ from transformers.loss.loss_deformable_detr import DeformableDetrHungarianMatche
 from transformers.models.deformable_detr.modeling_deformable_detr import DeformableDetrMultiscaleDeformableAttention
 
 from acgr.models.backends.attention import DeformableAttention, SelfAttention
-from acgr.models.backends.matching import Proposals, matching_loss
+from acgr.models.backends.matching import matching_loss
+from acgr.models.backends.proposals import Proposals
 from acgr.recordings import Boxes
 
 

@@ -1,7 +1,6 @@
 """The set loss of Deformable DETR (Zhu et al., 2021): each true box is matched to one query, at every decoder layer."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,23 +9,10 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss, sigmoid_focal_loss
 
+from acgr.models.backends.proposals import Proposals, corners
 from acgr.recordings import Boxes
 
 CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
-
-
-class Proposals(NamedTuple):
-    """Each decoder layer's answer, for every sample and query."""
-
-    logits: Tensor
-    """(L, B, Q, classes)."""
-    boxes: Tensor
-    """(L, B, Q, 4): centre and size, as shares of the sensor's sides."""
-    sensor: tuple[int, int]
-
-
-def corners(boxes: Tensor) -> Tensor:
-    return box_convert(boxes, "cxcywh", "xyxy")
 
 
 def matching_loss(proposals: Proposals, truths: Sequence[Boxes]) -> dict[str, Tensor]:

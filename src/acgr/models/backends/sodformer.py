@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from acgr.errors import InputError
 from acgr.models.backends.attention import Locator, Projection, TransformerLayer
 from acgr.models.backends.base import PRIOR_LOGIT, Backend, check_counts
-from acgr.models.backends.matching import Proposals, corners, matching_loss
+from acgr.models.backends.proposals import Proposals, corners
 from acgr.models.blocks import ConvBlock, two_columns
 from acgr.models.resnet import ResNet
 from acgr.models.results import Detections
@@ -131,6 +131,9 @@ class Sodformer(Backend):
         return Proposals(self.label(answers).float(), boxes.sigmoid(), sensor)
 
     def loss(self, outputs: Proposals, truths: Sequence[Boxes]) -> dict[str, Tensor]:
+        # SciPy and torchvision are slow to import, and only training needs them.
+        from acgr.models.backends.matching import matching_loss
+
         return matching_loss(outputs, truths)
 
     def result(self, outputs: Proposals, sensor: tuple[int, int], score_threshold: float) -> Detections:

@@ -1,9 +1,9 @@
 """From a YOLOX head's candidates to detections, on the host: the score threshold and soft suppression."""
 
-import numba
 import numpy as np
 from numba import types
 
+from acgr.compiled import compiled
 from acgr.models.results import Detections
 
 MAX_LOG_SIZE = 8.0
@@ -26,7 +26,7 @@ def detect(
     return Detections(boxes[order], scores[order], labels[order])
 
 
-@numba.njit((_ROWS, types.float64), cache=True, nogil=True)
+@compiled((_ROWS, types.float64))
 def _score(raw: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The cells whose objectness times their best class's probability reaches the threshold."""
     cells, scores, labels = np.empty(len(raw), np.int64), np.empty(len(raw), np.float32), np.empty(len(raw), np.int64)
@@ -40,7 +40,7 @@ def _score(raw: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, n
     return cells[:count], scores[:count], labels[:count]
 
 
-@numba.njit((_ROWS, _ROWS, _FLOATS, _INTS, types.int64, types.int64), cache=True, nogil=True)
+@compiled((_ROWS, _ROWS, _FLOATS, _INTS, types.int64, types.int64))
 def _decode(
     raw: np.ndarray, centres: np.ndarray, strides: np.ndarray, cells: np.ndarray, width: int, height: int
 ) -> np.ndarray:
@@ -55,7 +55,7 @@ def _decode(
     return boxes
 
 
-@numba.njit((_ROWS, _FLOATS, _INTS), cache=True, nogil=True)
+@compiled((_ROWS, _FLOATS, _INTS))
 def _suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None:
     """Lower the scores of boxes that come best first. Duplicates, empty boxes and those past the limit get -inf.
 

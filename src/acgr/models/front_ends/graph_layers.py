@@ -16,6 +16,8 @@ from acgr.ops.chunked import node_product
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 CONTROL_POINTS = 5
+CROWDED = 0.2
+"""With more of the voxels occupied, a CPU is faster at convolving whole planes than at gathering neighbours."""
 
 Kernel = TypeVar("Kernel")
 
@@ -116,10 +118,7 @@ class JointConv(LookupConv[JointKernel]):
         if carry is not None and graph.continued:
             sources = torch.cat([sources, carry.last_slice])
 
-        out = self.form.convolve(
-            sources, kernel.previous_gain, frame_sources, kernel.for_events, graph.index, graph.cells, count
-        )
-        out = out + node_product(events, kernel.root)
+        out = self._into_events(graph, sources, frame_sources, kernel) + node_product(events, kernel.root)
         if self.conv.bias is not None:
             out += self.conv.bias
         carry = Carry(frame_sources, last_slice)
@@ -133,6 +132,14 @@ class JointConv(LookupConv[JointKernel]):
         else:
             frames_out, out = self.norm(frames_out).relu_(), self.norm(out).relu_()
         return frames_out.view(*frames.shape[:3], -1), out, carry
+
+    def _into_events(self, graph: Graph, events: Tensor, frames: Tensor | None, kernel: JointKernel) -> Tensor:
+        nodes = (graph.index, graph.cells, len(graph.counts))
+        if self.form.convolve is sparse_conv and events.is_cpu and graph.occupancy > CROWDED:
+            unpadded = (..., slice(len(kernel.root)))
+            frames = None if frames is None else frames[unpadded]
+            return dense_conv(events[unpadded], kernel.previous_gain[unpadded], frames, kernel.for_frames, *nodes)
+        return self.form.convolve(events, kernel.previous_gain, frames, kernel.for_events, *nodes)
 
     def _into_frames(self, graph: Graph, frames: Tensor, events: Tensor, kernel: JointKernel) -> Tensor:
         sources = rows = frames.flatten(0, 2)

@@ -6,13 +6,13 @@ An update has a few hundred nodes, which cost less than the hundred PyTorch call
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numba import types, uint32
 from torch import Tensor
 
+from acgr.compiled import compiled
 from acgr.graph import PATCH, Window
 from acgr.graph.voxels import Voxels, find_voxels
 from acgr.models.blocks import Embedding
@@ -95,7 +95,7 @@ class _Conv:
 _INT, _FLOATS, _ROWS, _PLACES = types.int64, types.float32[::1], types.float32[:, ::1], types.int64[:, ::1]
 
 
-@numba.njit((_ROWS, types.int32[:, ::1], _PLACES, _ROWS, _FLOATS, _INT, _INT, _INT), cache=True, nogil=True)
+@compiled((_ROWS, types.int32[:, ::1], _PLACES, _ROWS, _FLOATS, _INT, _INT, _INT))
 def _embed(
     nodes: np.ndarray,
     counts: np.ndarray,
@@ -123,7 +123,7 @@ def _embed(
         nodes[node, channels + 2] = places[3, node] * PATCH / width
 
 
-@numba.njit([(_ROWS, each.dtype[:, ::1]) for each in BITS], cache=True, nogil=True)
+@compiled([(_ROWS, each.dtype[:, ::1]) for each in BITS])
 def _widen(out: np.ndarray, rows: np.ndarray) -> None:
     out_bits, shift = out.view(np.uint32), uint32(32 - 8 * rows.itemsize)
     for node in range(len(rows)):
@@ -131,7 +131,7 @@ def _widen(out: np.ndarray, rows: np.ndarray) -> None:
             out_bits[node, channel] = uint32(rows[node, channel]) << shift
 
 
-@numba.njit([(each, _INT, _INT, _ROWS, _PLACES, _FLOATS, _INT) for each in BITS], cache=True, nogil=True)
+@compiled([(each, _INT, _INT, _ROWS, _PLACES, _FLOATS, _INT) for each in BITS])
 def _pool(
     planes: np.ndarray, columns: int, side: int, nodes: np.ndarray, places: np.ndarray, rates: np.ndarray, slices: int
 ) -> None:
@@ -150,7 +150,7 @@ def _pool(
             cell[channel] = max(uint32(cell[channel]), uint32(uint32(faded_bits[channel] + half) >> shift))
 
 
-@numba.njit((types.float32[:, :], _PLACES, _INT), cache=True, nogil=True)
+@compiled((types.float32[:, :], _PLACES, _INT))
 def _pool_times(times: np.ndarray, places: np.ndarray, slices: int) -> None:
     # Nodes come in time order, and are newer than any before them.
     for node in range(places.shape[1]):

@@ -2,9 +2,9 @@
 
 import math
 
-import numba
 import numpy as np
 
+from acgr.compiled import compiled
 from acgr.simulation.street.canvas import Texture
 
 
@@ -34,7 +34,7 @@ class Views:
         _fill(self.light.reshape(-1, 3), self._clear.reshape(-1), colour.astype(np.float32))
 
 
-@numba.njit(cache=True)
+@compiled()
 def _fill(light: np.ndarray, clear: np.ndarray, colour: np.ndarray) -> None:
     for pixel in range(len(clear)):
         if clear[pixel] > 0:
@@ -42,7 +42,7 @@ def _fill(light: np.ndarray, clear: np.ndarray, colour: np.ndarray) -> None:
                 light[pixel, channel] += clear[pixel] * colour[channel]
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@compiled(fastmath={"contract"})
 def _paint(
     light: np.ndarray, depth: np.ndarray, clear: np.ndarray, texels: np.ndarray, tiled: bool, rows: np.ndarray
 ) -> np.ndarray:

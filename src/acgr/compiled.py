@@ -1,0 +1,19 @@
+"""Compiling loops with Numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def compiled(signatures: Any = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """With `signatures`, a function compiles on import, and so never in the middle of a stream."""
+
+    def compile_function(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(signatures, cache=True, nogil=True, **options)(function)
+        except RuntimeError:
+            # Numba refuses to cache where no folder is writable, as in many containers.
+            return numba.njit(signatures, nogil=True, **options)(function)
+
+    return compile_function
