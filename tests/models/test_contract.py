@@ -1,6 +1,7 @@
 """Every back end after ACGR, and every front end before `nano`, held to the one contract."""
 
 import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,8 @@ from acgr.models.backends import BACKENDS
 from acgr.models.blocks import Norm
 from acgr.models.front_ends import FRONT_ENDS
 from acgr.recordings import Boxes
+from acgr.recordings.events import between
+from acgr.streaming import replay
 
 MODELS = [(name, "acgr") for name in BACKENDS] + [("nano", name) for name in FRONT_ENDS if name != "acgr"]
 FRAME_TIMES = (30_000, 80_000, 125_000)
@@ -169,3 +172,26 @@ def test_a_sample_is_answered_alike_in_any_batch(model):
     with torch.no_grad():
         alone, together = [join(model([window])) for window in windows], join(model(windows))
     torch.testing.assert_close(torch.cat(alone).sort().values, together.sort().values, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["nano", "yolox-s", "dagr-s", "depth"])
+@pytest.mark.parametrize("frame", [None, -1])
+def test_a_frozen_model_never_waits_for_its_device(name, frame):
+    """Meta tensors hold no values, so reading one back fails."""
+    with torch.device("meta"):
+        model = create_small(name, narrow()).frozen()
+    window = model.window(random_recording(1, 71, 49, 300), 100_000, frame=frame)
+    state = model.advance(replace(window, events=between(window.events, None, 90_000)), None)
+    state = model.advance(replace(window, frame=None, events=between(window.events, 90_000, None)), state)
+    assert join(model.outputs(state, [])).is_meta
+
+
+def test_float64_as_the_default_type():
+    torch.set_default_dtype(torch.float64)
+    try:
+        model, recording = create_small("nano", narrow()), random_recording(1, 67, 49)
+        model.score_threshold = 0
+        (answer,) = replay(recording, model.stream(67, 49, dtype=torch.float32), [99_000])
+        np.testing.assert_allclose(answer.result.scores, model.predict(recording, 99_000).scores, rtol=1e-3)
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -1,5 +1,7 @@
 """The streaming contract, line by line."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
@@ -347,3 +349,17 @@ def test_events_in_the_librarys_own_layout_are_checked_too():
     events["p"][77] = 2
     with pytest.raises(acgr.InputError, match="polarity must be"):
         stream.add_events(events)
+
+
+def test_events_that_numpy_has_loaded_work_in_a_new_process(tmp_path):
+    np.save(tmp_path / "events.npy", random_recording().events())
+    program = """
+import sys, acgr, numpy as np
+from acgr.graph import Window
+events, encoder = np.load(sys.argv[1]), acgr.ACGR(stages=[1]).eval()
+stream = encoder.stream(21, 15)
+stream.add_events(events)
+whole = encoder([Window(21, 15, 0, events[events["t"] < 90_000])])[0][0]
+assert whole.any() and whole.allclose(stream.predict(90_000)[0], atol=1e-4)
+"""
+    subprocess.run([sys.executable, "-c", program, tmp_path / "events.npy"], check=True)

@@ -56,6 +56,8 @@ def now(device: torch.device) -> float:
 
 
 def timed(device: torch.device, work: Callable[[], Value]) -> tuple[Value, float]:
+    """The second of two calls, so that kernels for the input's shape are ready."""
+    work()
     began = now(device)
     return work(), now(device) - began
 

@@ -65,8 +65,8 @@ def compiled_dense(probe: Probe, with_building: bool) -> Method:
 
     def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
         built = build(window)
-        # A new number of slices is compiled or recorded in its first calls.
-        for _ in range(3 if device.type == "cuda" else 1):
+        # A CUDA graph for a new number of slices is recorded in its first calls.
+        for _ in range(2 if device.type == "cuda" else 0):
             compiled(*built)
         sensor = (window.width, window.height)
         return lambda: probe.finish(compiled(*(build(window) if with_building else built)), sensor)

@@ -85,7 +85,9 @@ class Bench:
         ways = {"dense recomputation": methods.recomputation(dense)}
         if self.compiled:
             ways["dense recomputation, compiled"] = methods.compiled_dense(dense, with_building=True)
-        starts, seconds = iter(np.resize(self._sampled(), TURNS).tolist()), []
+        # The open slice is computed again for every answer, so the starts are spread over a slice.
+        within = np.arange(TURNS) * encoder.timing.slice_length // TURNS
+        starts, seconds = iter((np.resize(self._sampled(), TURNS) + within).tolist()), []
 
         def take_turn() -> None:
             start, stream = next(starts), encoder.stream(self.recording.width, self.recording.height, dtype=self.dtype)
@@ -114,13 +116,12 @@ class Bench:
             torch.stack([stage.float().mean() for stage in maps]).sum().backward()
 
         seconds = defaultdict(list)
-        for times in np.random.default_rng(0).choice(self._settled(), (1 + TRAINING_STEPS, batch_size)):
+        for times in np.random.default_rng(0).choice(self._settled(), (TRAINING_STEPS, batch_size)):
             windows = [encoder.window(self.recording, t) for t in times]
             for name, learner in learners.items():
                 seconds[name].append(timed(encoder.device, partial(step, learner, windows))[1])
-        # The first step only warms up.
         rows = [
-            Measurement.of(name, seconds[name][1:], (), peak_mib(encoder.device, partial(step, learner, windows)))
+            Measurement.of(name, seconds[name], (), peak_mib(encoder.device, partial(step, learner, windows)))
             for name, learner in learners.items()
         ]
         return Comparison(f"encoder forward and backward, batch {batch_size}", rows)
@@ -137,7 +138,8 @@ class Bench:
             for name, prepare in ways.items():
                 work = prepare(first)
                 work()
-                memory[name] = peak_mib(device, work)
+                # A CUDA graph's replay allocates nothing.
+                memory[name] = None if device.type == "cuda" and "compiled" in name else peak_mib(device, work)
             for turn in range(TURNS):
                 take_turn()
                 for t in sampled[turn::TURNS]:

@@ -54,7 +54,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     setting = {
         "recording": f"{recording.name}, {recording.width}x{recording.height}",
         "queries": f"{len(times)} at {args.rate:g} Hz",
-        "weights": model.origin,
+        "model": f"{model.config.name}, {model.origin}",
         "hardware": benchmark.hardware(device),
         "precision": str(dtype).removeprefix("torch."),
     }

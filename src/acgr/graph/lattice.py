@@ -33,6 +33,8 @@ class Graph:
 
     patches: Tensor
     """uint8 (F, h, w, 12): the pixels of each frame node, by row, column and colour."""
+    framed: tuple[bool, ...]
+    """Whether each sample has a frame."""
     frame_samples: Tensor
     frame_times: Tensor
 
@@ -67,11 +69,11 @@ class Graph:
     @cached_property
     def early_events(self) -> tuple[Tensor, Tensor]:
         """The event nodes that send messages to frame nodes, and the frame node in the cell of each."""
-        frame_of_sample = self.samples.new_full((len(self.index),), -1)
-        frame_of_sample[self.frame_samples] = torch.arange(len(self.frame_samples), device=self.index.device)
-        frames = frame_of_sample[self.samples]
-        nodes = ((self.slices < 0) & (frames >= 0)).nonzero()[:, 0]
-        return nodes, ((frames * self.size[0] + self.rows) * self.size[1] + self.columns)[nodes]
+        samples, slices, rows, columns = self.voxels.places
+        frames = np.where(self.framed, np.cumsum(self.framed) - 1, -1)[samples]
+        nodes = np.flatnonzero((slices < 0) & (frames >= 0))
+        cells = (frames[nodes] * self.size[0] + rows[nodes]) * self.size[1] + columns[nodes]
+        return torch.from_numpy(nodes).to(self.index.device), torch.from_numpy(cells).to(self.index.device)
 
     def pooled_cells(self, side: int) -> Tensor:
         """Each event node's place in flattened (B, h, w) planes whose cells are `side` by `side` of the lattice's."""
@@ -115,12 +117,14 @@ def build_graph(
     framed = {sample: window.frame for sample, window in enumerate(windows) if window.frame is not None}
     crops = np.array([window.crop or Crop(0, 0, window.width, window.height) for window in windows], np.float32)
     samples, slices, rows, columns = uploaded(voxels.places)
+    cells = uploaded(voxels.cells)
     return Graph(
         size=size,
         radius=radius,
         origin=uploaded(crops[:, 1::-1] / crops[:, :1:-1]),
         pixel=uploaded(1 / crops[:, :1:-1]),
         patches=uploaded(_patches(list(framed.values()), size)),
+        framed=tuple(window.frame is not None for window in windows),
         frame_samples=uploaded(np.array(list(framed), np.int64)),
         frame_times=uploaded(np.array([-windows[each].frame_age / timing.window for each in framed], np.float32)),
         voxels=voxels,
@@ -129,10 +133,17 @@ def build_graph(
         slices=slices,
         rows=rows,
         columns=columns,
-        times=(slices + 0.5) / timing.slices,
-        index=uploaded(voxels.index),
-        cells=uploaded(voxels.cells),
+        times=(slices.float() + 0.5) / timing.slices,
+        index=uploaded(voxels.index) if device.type == "cpu" else _index(cells, voxels.index.shape),
+        cells=cells,
     )
+
+
+def _index(cells: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The index map again, on the device: it is mostly zeros, which are not worth uploading."""
+    index = cells.new_zeros(shape, dtype=torch.int32)
+    index.view(-1).index_copy_(0, cells, torch.arange(1, len(cells) + 1, dtype=torch.int32, device=cells.device))
+    return index
 
 
 def _patches(frames: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:

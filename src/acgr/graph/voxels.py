@@ -34,6 +34,11 @@ class Voxels(NamedTuple):
         return slice(len(self.counts) - len(self.last_cells), len(self.counts))
 
 
+def columns(events: np.ndarray) -> list[np.ndarray]:
+    """The fields t, x, y and p, in the types of `COLUMNS`."""
+    return [events[name].astype(EVENT_DTYPE[name], copy=False) for name in "txyp"]
+
+
 def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier: Voxels | None = None) -> Voxels:
     """Of equally sized windows. `earlier` holds the same window's slices before these events."""
     sizes = {(window.width, window.height) for window in windows}
@@ -48,7 +53,10 @@ def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier:
     # One plane before the slices holds the continued slice; one after them is empty, for the backward pass.
     index = np.zeros((len(windows), last - first + 3, height, width), np.int32)
     used_rows = np.zeros(index.shape[:3], bool)
-    inputs = [(each.events, each.anchor + first * length, length, radius, index[n]) for n, each in enumerate(windows)]
+    inputs = [
+        (*columns(each.events), each.anchor + first * length, length, radius, index[n])
+        for n, each in enumerate(windows)
+    ]
     found = [_mark(*each, used_rows[sample]) for sample, each in enumerate(inputs)]
     if min(found) < 0:
         raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
@@ -65,25 +73,36 @@ def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier:
     return Voxels(index, cells, places[1:], counts, last, last_cells)
 
 
-_EVENTS = types.Array(numba.from_dtype(EVENT_DTYPE), 1, "A", readonly=True)
+# Columns, not records: Numba gives equal record types, such as one read by `np.load`, types that do not mix.
+COLUMNS = tuple(types.Array(numba.from_dtype(EVENT_DTYPE[name]), 1, "A", readonly=True) for name in "txyp")
 _PLANES, _ROWS = types.int32[:, :, ::1], types.boolean[:, ::1]
 _INT = types.int64
 
 
-@compiled(_INT(_EVENTS, _INT, _INT, _INT, _PLANES, _ROWS))
-def _mark(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, used_rows: np.ndarray) -> int:
+@compiled(_INT(*COLUMNS, _INT, _INT, _INT, _PLANES, _ROWS))
+def _mark(
+    t: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    p: np.ndarray,
+    start: int,
+    length: int,
+    radius: int,
+    index: np.ndarray,
+    used_rows: np.ndarray,
+) -> int:
     """Mark the voxels with events in one window's `index`, whose plane 1 is `length` microseconds from `start`.
 
     Returns their number, or -1 if an event lies outside.
     """
     count, plane, began = 0, 1, start
-    for event in events:
-        if not 0 <= event["t"] - began < length:
-            plane = (event["t"] - start) // length + 1
+    for event in range(len(t)):
+        if not 0 <= t[event] - began < length:
+            plane = (t[event] - start) // length + 1
             began = start + (plane - 1) * length
-        row, column = (event["y"] >> 1) + radius, (event["x"] >> 1) + radius
+        row, column = (y[event] >> 1) + radius, (x[event] >> 1) + radius
         inside = 0 < plane < len(index) - 1 and row < index.shape[1] - radius and column < index.shape[2] - radius
-        if not inside or event["p"] > 1:
+        if not inside or p[event] > 1:
             return -1
         count += 1 - index[plane, row, column]
         index[plane, row, column] = used_rows[plane, row] = 1
@@ -96,13 +115,13 @@ def _number(
 ) -> None:
     """Number the marked voxels from `node` on, and fill `places` with their cell, sample, slice, row and column."""
     planes, height, width = index.shape
-    columns = np.empty(width, np.int64)
+    marked = np.empty(width, np.int64)
     for plane, row in zip(*np.nonzero(used_rows)):  # noqa: B905 (Numba has no strict zip)
         found = 0
         for column in range(width):
-            columns[found] = column
+            marked[found] = column
             found += index[plane, row, column]
-        for column in columns[:found]:
+        for column in marked[:found]:
             places[0, node] = ((sample * planes + plane) * height + row) * width + column
             places[1, node], places[2, node] = sample, first_slice + plane - 1
             places[3, node], places[4, node] = row - radius, column - radius
@@ -110,13 +129,23 @@ def _number(
             index[plane, row, column] = node
 
 
-@compiled((_EVENTS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]))
-def _count(events: np.ndarray, start: int, length: int, radius: int, index: np.ndarray, counts: np.ndarray) -> None:
+@compiled((*COLUMNS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]))
+def _count(
+    t: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    p: np.ndarray,
+    start: int,
+    length: int,
+    radius: int,
+    index: np.ndarray,
+    counts: np.ndarray,
+) -> None:
     """Add each event to its numbered voxel's row of `counts`, by row, column and polarity."""
     plane, began = 1, start
-    for event in events:
-        if not 0 <= event["t"] - began < length:
-            plane = (event["t"] - start) // length + 1
+    for event in range(len(t)):
+        if not 0 <= t[event] - began < length:
+            plane = (t[event] - start) // length + 1
             began = start + (plane - 1) * length
-        y, x = event["y"], event["x"]
-        counts[index[plane, (y >> 1) + radius, (x >> 1) + radius] - 1, (y & 1) * 4 + (x & 1) * 2 + event["p"]] += 1
+        node = index[plane, (y[event] >> 1) + radius, (x[event] >> 1) + radius] - 1
+        counts[node, (y[event] & 1) * 4 + (x[event] & 1) * 2 + p[event]] += 1

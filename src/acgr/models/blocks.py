@@ -50,7 +50,7 @@ class Normalised(Streamed):
         assert norm.running_var is not None
         scale = norm.weight.float() * (norm.running_var.float() + norm.eps).rsqrt()
         self._absorb(scale, nn.Parameter((norm.bias - norm.running_mean * scale).to(dtype)))
-        self.norm = nn.Identity()
+        self.norm = nn.Identity().eval()
 
     def _absorb(self, scale: Tensor, bias: nn.Parameter) -> None:
         raise NotImplementedError

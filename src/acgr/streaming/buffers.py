@@ -2,43 +2,41 @@
 
 from bisect import bisect_left, bisect_right
 
-import numba
 import numpy as np
 from numba import types
 
 from acgr.compiled import compiled
 from acgr.errors import StreamError
+from acgr.graph.voxels import COLUMNS, columns
 from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
 MAX_FRAME_BYTES = 1 << 30
 _ADVICE = "call predict() at a later time to move the stream on, then add this again"
 
-_EVENTS, _INT = types.Array(numba.from_dtype(EVENT_DTYPE), 1, "C", readonly=True), types.int64
+_INT = types.int64
 
 
 def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
     """A caller's events, checked, in time order and in `EVENT_DTYPE`. One pass accepts those that are so already."""
-    laid_out = (
-        type(events) is np.ndarray and events.ndim == 1 and events.dtype == EVENT_DTYPE and events.flags.contiguous
-    )
-    if laid_out and _in_order(events, width, height):
+    laid_out = type(events) is np.ndarray and events.ndim == 1 and events.dtype == EVENT_DTYPE
+    if laid_out and events.flags.contiguous and _in_order(*columns(events), width, height):
         return events
     return in_time_order(as_events(events, width, height))
 
 
-@compiled((_EVENTS, _INT, _INT))
-def _in_order(events: np.ndarray, width: int, height: int) -> bool:
-    for place, event in enumerate(events):
-        if event["x"] >= width or event["y"] >= height or event["p"] > 1 or event["t"] < events[max(place - 1, 0)]["t"]:
+@compiled((*COLUMNS, _INT, _INT))
+def _in_order(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, width: int, height: int) -> bool:
+    for event in range(len(t)):
+        if x[event] >= width or y[event] >= height or p[event] > 1 or t[event] < t[max(event - 1, 0)]:
             return False
     return True
 
 
-@compiled((_EVENTS, _INT, _INT, _INT))
-def _first_from(events: np.ndarray, low: int, high: int, t: int) -> int:
-    """The place of the first event at or after `t`, among those from `low` to `high`."""
-    return low + int(np.searchsorted(events["t"][low:high], t))
+@compiled((COLUMNS[0], _INT, _INT, _INT))
+def _first_from(times: np.ndarray, low: int, high: int, t: int) -> int:
+    """The first place from `low` to `high` whose time is at or after `t`. NumPy would copy the strided times first."""
+    return low + int(np.searchsorted(times[low:high], t))
 
 
 class EventBuffer:
@@ -56,7 +54,7 @@ class EventBuffer:
         return self._store[first : self._stop if stop is None else self._place(stop)]
 
     def _place(self, t: int) -> int:
-        return _first_from(self._store, self._start, self._stop, t)
+        return _first_from(self._store["t"], self._start, self._stop, t)
 
     def add(self, events: np.ndarray) -> None:
         """Merge a time-ordered chunk that is not empty."""

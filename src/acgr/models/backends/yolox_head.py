@@ -101,9 +101,10 @@ def gather_candidates(outputs: Sequence[Tensor], strides: tuple[int, ...]) -> Ca
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)  # Cached tensors may meet training later.
 def _cells(sizes: tuple[torch.Size, ...], strides: tuple[int, ...], device: torch.device) -> tuple[Tensor, Tensor]:
-    grids = [torch.cartesian_prod(*(torch.arange(side) for side in size)).flip(1) + 0.5 for size in sizes]
-    steps = torch.cat([torch.full((len(grid), 1), stride) for grid, stride in zip(grids, strides, strict=True)])
-    return (torch.cat(grids) * steps).to(device), steps.float().to(device)
+    count = partial(torch.arange, dtype=torch.float32, device=device)
+    grids = [torch.cartesian_prod(*map(count, size)).flip(1) + 0.5 for size in sizes]
+    steps = torch.cat([grid.new_full((len(grid), 1), stride) for grid, stride in zip(grids, strides, strict=True)])
+    return torch.cat(grids) * steps, steps
 
 
 def detection_loss(candidates: Candidates, truths: Sequence[Boxes]) -> dict[str, Tensor]:
