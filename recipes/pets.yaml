@@ -5,6 +5,10 @@ steps: 1300
 batch_size: 8
 ema: 0.995
 validate_every: 650
+encoder:
+  cross_gain: 0.1
+adversary:
+  weight: 0.02
 augment:
   # People walk on the road in the training frames, and nearer to the camera, on the grass, in the later ones.
   zoom: 1.8

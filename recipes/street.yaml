@@ -2,6 +2,10 @@
 model: nano
 steps: 1200
 batch_size: 8
+encoder:
+  cross_gain: 0.1
+adversary:
+  weight: 0.02
 augment:
   zoom: 1.2
   shift: 0.15

@@ -64,18 +64,6 @@ def pool(places, x, times, side):
     return np.column_stack([np.zeros(len(cells), int), cells]), pooled, newest
 
 
-def pool_layer_1(places, x, times, side, config):
-    cells, maxima, newest = pool(places, x, times, side)
-    if config.fade is None:
-        return cells, maxima, newest
-    members = np.unique(places[:, 1:] // side, axis=0, return_inverse=True)[1]
-    ages = torch.tensor((times.max(initial=-1e9) if side == 1 else newest[members]) - times)
-    rates = torch.linspace(0, config.fade, x.shape[1]).bfloat16()
-    is_frame = torch.tensor(places[:, :1] == FRAME)
-    kinds = (x * is_frame, x * ~is_frame * (-ages[:, None] * rates).exp())
-    return cells, sum(pool(places, kind, times, side)[1] for kind in kinds), newest
-
-
 def as_map(places, x, stride, window):
     maps = x.new_zeros(-(-window.height // stride), -(-window.width // stride), x.shape[1])
     maps[places[:, 1], places[:, 2]] = x
@@ -94,9 +82,9 @@ def reference_maps(encoder, window):
         gains = [1, 1, layer.previous_gain, layer.frame_gain, layer.event_gain / config.slices]
         copies = torch.cat([x * gain for gain in gains])
         x = F.relu(layer.norm(layer.conv((copies, x), torch.stack([edges[0] + kinds * len(x), edges[1]]), attributes)))
-    maps = [as_map(*pool_layer_1(places, x, times, 1, config)[:2], 2, window)]
+    maps = [as_map(*pool(places, x, times, 1)[:2], 2, window)]
     for layer, stride in zip(encoder.pooled_layers, (8, 32), strict=True):
-        places, x, times = pool_layer_1(places, x, times, 4, config) if stride == 8 else pool(places, x, times, 4)
+        places, x, times = pool(places, x, times, 4)
         x = torch.cat([x, positions_of(places, times, stride, window)], 1)
         edges, attributes, _ = edges_of(places, config)
         for block in (layer.first, layer.second):

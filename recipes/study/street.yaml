@@ -42,7 +42,7 @@ tables:
       resnet18: &resnet18 {title: "Two branches, ResNet-18", settings: {encoder: {front_end: resnet18}}}
       resnet50: &resnet50 {title: "Two branches, ResNet-50", settings: {encoder: {front_end: resnet50}}}
       count-image: {title: Count image and frame, settings: {encoder: {front_end: count-image}}}
-      voxel-grid: {title: Voxel grid and frame, settings: {encoder: {front_end: voxel-grid}}}
+      voxel-grid: {title: Voxel grid and frame, seeds: [0, 1], settings: {encoder: {front_end: voxel-grid}}}
       time-surface: {title: Time surface and frame, seeds: [0, 1], settings: {encoder: {front_end: time-surface}}}
       frames: *frames
       events: &events {title: "ACGR, events only", settings: {encoder: {frames: false}}}
@@ -74,8 +74,12 @@ tables:
     rows:
       joined: {<<: *joined, title: The default}
       apart: {<<: *apart, title: No cross-modal edges}
-      low-gain: {title: Cross-modal gain 0.1, settings: {encoder: {cross_gain: 0.1}}}
-      aligned: {<<: *aligned, title: Discriminator on the embeddings}
-      layer1: {title: Discriminator after layer 1, settings: {adversary: {weight: 0.02, place: layer1}}}
-      plain-maximum: {title: "No fading: one maximum over all nodes", settings: {encoder: {fade: null}}}
+      low-gain: {title: Gain 0.1, settings: {encoder: {cross_gain: 0.1}}}
+      aligned: {<<: *aligned, title: Discriminator}
+      low-gain-aligned:
+        title: Gain 0.1, discriminator
+        settings: {encoder: {cross_gain: 0.1}, adversary: {weight: 0.02}}
+      low-gain-layer1:
+        title: Gain 0.1, discriminator after layer 1
+        settings: {encoder: {cross_gain: 0.1}, adversary: {weight: 0.02, place: layer1}}
       long-slices: {title: Four slices, settings: {encoder: {slices: 4}}}

@@ -41,7 +41,7 @@ def assert_forms_equal_reference(encoder, window):
     events=st.sampled_from([0, 1, 40, 1500]),
     t=st.integers(0, 400_000),
     radius=st.sampled_from([1, 2, 2, 3]),
-    switch=st.sampled_from([{}, {}, {"frames": False}, {"events": False}, {"cross_edges": False}, {"fade": None}]),
+    switch=st.sampled_from([{}, {}, {"frames": False}, {"events": False}, {"cross_edges": False}]),
 )
 def test_forms_equal_the_explicit_graph(seed, size, events, t, radius, switch):
     torch.manual_seed(seed)
@@ -132,7 +132,7 @@ def test_a_hand_made_window_cannot_write_outside_the_graph(field, value):
         encoder([replace(window, events=events)])
 
 
-def test_the_latest_events_do_not_overflow_in_float16():
+def test_float16():
     encoder, recording = as_if_trained(acgr.ACGR(narrow())), random_recording(frame_times=[0])
     for found, expected in zip(
         *(each.predict(recording, 124_000) for each in (encoder.frozen(torch.float16), encoder)), strict=True

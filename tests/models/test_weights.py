@@ -1,14 +1,11 @@
-from dataclasses import asdict
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 from answering import small_model
-from scenes import narrow
 
 import acgr
 from acgr.models import save
-from acgr.tensor_files import TensorFormat
 
 
 @pytest.fixture
@@ -51,11 +48,3 @@ def test_local_names_never_go_to_the_network(downloads, tmp_path):
 def test_a_failed_download_is_one_line(downloads):
     with pytest.raises(acgr.InputError, match=r"^hf://owner/missing: cannot be downloaded: 404 .* Not Found$"):
         acgr.load("hf://owner/missing")
-
-
-def test_version_1_opens_with_the_pooling_that_it_was_trained_with(tmp_path):
-    model = acgr.create("nano", ["tram"], narrow(fade=None))
-    description = {"origin": "", **asdict(model.config)}
-    del description["encoder"]["fade"]
-    TensorFormat("weights", 1).write(tmp_path / "old.safetensors", model.state_dict(), description)
-    assert acgr.load(tmp_path / "old.safetensors").config == model.config

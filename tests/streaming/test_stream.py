@@ -293,7 +293,7 @@ def test_the_caller_may_reuse_its_arrays_and_change_the_answers():
 
 @pytest.mark.parametrize(
     "changes",
-    [{"window": 30_000, "slices": 3, "radius": 1}, {"frames": False}, {"events": False}, {"fade": None}, {"fade": 24}],
+    [{"window": 30_000, "slices": 3, "radius": 1}, {"frames": False}, {"events": False}],
 )
 def test_other_configurations(changes):
     model, recording = as_if_trained(acgr.ACGR(replace(narrow(), **changes))), random_recording(span=(0, 300_000))

@@ -14,6 +14,7 @@ from acgr.benchmark.probe import Probe
 from acgr.export.dense_model import DenseEncoder, frame_inputs
 from acgr.graph import Graph, Window
 from acgr.models import ACGR, Model
+from acgr.models.front_ends.pooling import pool_nodes
 from acgr.ops import sparse_conv
 
 Method = Callable[[Window], Callable[[], Sequence[Tensor]]]
@@ -88,8 +89,7 @@ def per_edge(encoder: Any) -> Method:
             for conv in encoder.joint_layer:
                 nodes = _pass_messages(conv, nodes, edges.edge_index, edges.edge_type, taps)
             frames = nodes[:frame_count].view(1, *graph.size, -1) if frame_count else None
-            pool = encoder.pooling(graph, frames, nodes[frame_count:], None)
-            return [encoder.pooling.planes(pool, 1).permute(0, 3, 1, 2)]
+            return [pool_nodes(graph, frames, nodes[frame_count:], [1], None).planes[1].permute(0, 3, 1, 2)]
 
         return run
 

@@ -32,7 +32,8 @@ class Probe(Predictor[Sequence[Tensor]]):
         maps = (self.model.encoder if isinstance(self.model, Model) else self.model).maps(state)
         self.lap("pooled layers")
         if not isinstance(self.model, Model):
-            return maps
+            # As an encoder's own answer, a copy.
+            return tuple(each.clone() for each in maps)
         outputs = self.model.backend(maps, state.sensor, memories)
         self.lap("back end")
         return self.finish(outputs, state.sensor)

@@ -88,16 +88,12 @@ class DenseEncoder(nn.Module):
             frames, events = _joint_conv(conv, frames, events)
             frames, events = frames * has_frame, events * has_events
 
-        events = (events * encoder.pooling.growth(slice_times, events.dtype)).amax(0, keepdim=True)
+        features = frames.maximum(events.amax(0, keepdim=True))
         times = event_times.where(has_events > 0, NEVER).amax(0, keepdim=True)
         times = times.maximum(frame_times.where(has_frame > 0, NEVER))
-        maps = [encoder.pooling.join(frames, events, times.amax((1, 2), keepdim=True))]
-        for stage, layer in enumerate(encoder.pooled_layers, 2):
-            times = pool_planes(times, POOLING)
-            if stage == 2:
-                features = encoder.pooling.join(pool_planes(frames, POOLING), pool_planes(events, POOLING), times)
-            else:
-                features = pool_planes(maps[-1], POOLING)
+        maps = [features]
+        for layer in encoder.pooled_layers:
+            features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
             occupied = times > NEVER
             features = _placed(features, times, layer.stride, sensor).where(occupied, 0)
             features = layer.second(layer.first(features, occupied), occupied)

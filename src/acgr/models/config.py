@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from acgr.errors import InputError, check_range
+from acgr.errors import InputError
 from acgr.graph import Timing
-
-MAX_FADE = 24
-"""Pooling holds exp(2.5 fade), which must fit in float32."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +19,6 @@ class EncoderConfig:
         events: Whether events become nodes.
         cross_edges: Whether messages pass between frame nodes and event nodes.
         cross_gain: The learned gain on those messages at the start of training.
-        fade: How fast an event node's last channel fades in pooling: by exp(-fade) in one window. The first does not
-            fade, and the others lie between. None pools frame nodes and event nodes by one plain maximum.
         front_end: `acgr`, or the name of a design to compare it with.
     """
 
@@ -35,7 +30,6 @@ class EncoderConfig:
     events: bool = True
     cross_edges: bool = True
     cross_gain: float = 1.0
-    fade: float | None = 8.0
     front_end: str = "acgr"
 
     def __post_init__(self) -> None:
@@ -44,7 +38,6 @@ class EncoderConfig:
             raise InputError("an encoder needs frames, events or both")
         if len(self.channels) != 3 or min(self.radius, *self.channels) < 1:
             raise InputError(f"expected a positive radius and three widths, got {self.radius} and {self.channels}")
-        check_range("fade", self.fade or 0, 0, MAX_FADE)
 
     @property
     def timing(self) -> Timing:

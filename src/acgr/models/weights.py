@@ -14,7 +14,7 @@ from acgr.models.config import EncoderConfig
 from acgr.models.model import Model, create
 from acgr.tensor_files import TensorFormat
 
-WEIGHTS = TensorFormat("weights", version=2)
+WEIGHTS = TensorFormat("weights", version=1)
 WEIGHTS_NAME = "weights.safetensors"
 # A prefix, so that a mistyped local path never goes to the network. `Path` leaves only one of its slashes.
 _HUB_PREFIX = "hf:/"
@@ -51,8 +51,7 @@ def load(path: PathLike, device: str | torch.device | None = None) -> Model:
     if not file.is_file():
         raise InputError(f"{file}: there are no weights here; `acgr train` makes them")
     with WEIGHTS.read(file) as (tensors, description):
-        # Version 1 had no fading.
-        encoder = EncoderConfig(**{"fade": None} | description["encoder"])
+        encoder = EncoderConfig(**description["encoder"])
         model = create(description["name"], description["classes"], encoder, description["backend"])
         model.origin = description["origin"]
         model.load_state_dict(tensors)

@@ -33,7 +33,6 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         raise NotImplementedError
 
     def maps(self, state: Any) -> tuple[Tensor, ...]:
-        """New tensors, which a caller may change without harm to the state."""
         raise NotImplementedError
 
     def forward(self, windows: Sequence[Window]) -> tuple[Tensor, ...]:
@@ -46,7 +45,8 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         return self.extend(window, state) if self.config.events else state
 
     def answer(self, state: Any, memories: Sequence[Any]) -> tuple[Tensor, ...]:
-        return tuple(maps[0] for maps in self.maps(state))
+        # A map may be part of a stream's state, which the caller must not be able to change.
+        return tuple(maps[0].clone() for maps in self.maps(state))
 
     def used(self, windows: Sequence[Window]) -> Sequence[Window]:
         """The windows without a sensor that the configuration leaves out."""

@@ -14,7 +14,7 @@ from acgr.models.config import EncoderConfig
 from acgr.models.front_ends.base import STRIDES, FrontEnd
 from acgr.models.front_ends.graph_layers import FORMS, Carry, JointConv, PooledConv
 from acgr.models.front_ends.later_slices import Later, LaterSlices
-from acgr.models.front_ends.pooling import NO_NODE, POOLING, FadingPooling, Pool, pool_planes
+from acgr.models.front_ends.pooling import NO_NODE, POOLING, Pool, pool_nodes, pool_planes
 from acgr.recordings import Recording
 
 COORDINATES = 3
@@ -52,7 +52,6 @@ class ACGR(FrontEnd):
         self.patch_embedding = Embedding(FRAME_INPUTS, width).requires_grad_(config.frames)
         self.voxel_embedding = Embedding(EVENT_INPUTS, width).requires_grad_(config.events)
         self.joint_layer = nn.ModuleList(JointConv(inputs, width, config) for inputs in (width + COORDINATES, width))
-        self.pooling = FadingPooling(config, self.stages)
         self.pooled_layers = nn.ModuleList(
             PooledLayer(config.channels[stage - 2], config.channels[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, self.stages[-1] + 1)
@@ -78,17 +77,17 @@ class ACGR(FrontEnd):
             frames, events, carry = conv(graph, frames, events, state.carries[number] if state else None)
             carries.append(carry)
 
-        pool = self.pooling(graph, frames, events, state.pool if state else None)
+        pool = pool_nodes(graph, frames, events, self.stages, state.pool if state else None)
         return EncoderState(sensor, graph, embedded, (frames, events), tuple(carries), pool)
 
     def ready_for_cpu(self) -> None:
-        self.extend = LaterSlices(self.voxel_embedding, self.joint_layer, self.pooling, self.config).add
+        self.extend = LaterSlices(self.voxel_embedding, self.joint_layer, self.config).add
 
     def maps(self, state: EncoderState) -> tuple[Tensor, ...]:
         """Run the pooled layers, and return the stages' maps."""
-        maps = [self.pooling.planes(state.pool, 1)] if 1 in self.stages else []
+        maps = [state.pool.planes[1]] if 1 in self.stages else []
         if self.pooled_layers:
-            features, times = self.pooling.planes(state.pool, POOLING), state.pool.times
+            features, times = state.pool.planes[POOLING], state.pool.times
             for stage, layer in enumerate(self.pooled_layers, 2):
                 if stage > 2:
                     features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)

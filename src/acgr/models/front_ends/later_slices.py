@@ -18,7 +18,7 @@ from acgr.graph.voxels import Voxels, find_voxels
 from acgr.models.blocks import Embedding
 from acgr.models.config import EncoderConfig
 from acgr.models.front_ends.graph_layers import JointConv
-from acgr.models.front_ends.pooling import POOLING, FadingPooling
+from acgr.models.front_ends.pooling import POOLING
 from acgr.ops.gathering import BITS, as_bits, sum_neighbours
 from acgr.ops.product import Product
 
@@ -34,13 +34,10 @@ class Later(NamedTuple):
 class LaterSlices:
     """Made from frozen layers. It takes a state with `graph`, `carries`, `pool` and `later`."""
 
-    def __init__(
-        self, embedding: Embedding, convs: Iterable[Any], pooling: FadingPooling, config: EncoderConfig
-    ) -> None:
+    def __init__(self, embedding: Embedding, convs: Iterable[Any], config: EncoderConfig) -> None:
         self._config, self._timing, self._dtype = config, config.timing, embedding.linear.weight.dtype
         self._embedding = np.ascontiguousarray(embedding.linear.weight.T.float()), embedding.linear.bias.float().numpy()
         self._convs = [_Conv(conv, self._dtype) for conv in convs]
-        self._rates = pooling.rates.float().numpy()
         self._no_bits = as_bits(torch.empty(0, dtype=self._dtype))
 
     def add(self, window: Window, state: Any, added: Tensor | None = None) -> Any:
@@ -61,13 +58,13 @@ class LaterSlices:
             last_slices.append(nodes[voxels.last_nodes])
             nodes = conv(nodes, frames, voxels)
 
-        pool, slices = state.pool, self._timing.slices
-        events, times = {side: planes.clone() for side, planes in pool.events.items()}, pool.times.clone()
-        for side, planes in events.items():
-            _pool(as_bits(planes).ravel(), planes.shape[2], side, nodes, voxels.places, self._rates, slices)
-        _pool_times(times.numpy()[0, :, :, 0], voxels.places, slices)
+        pool = state.pool
+        pooled, times = {side: planes.clone() for side, planes in pool.planes.items()}, pool.times.clone()
+        for side, planes in pooled.items():
+            _pool(as_bits(planes)[0], side, nodes, voxels.places)
+        _pool_times(times.numpy()[0, :, :, 0], voxels.places, self._timing.slices)
         later = Later(voxels, earlier.frames, last_slices)
-        return state._replace(pool=pool._replace(events=events, times=times), later=later)
+        return state._replace(pool=pool._replace(planes=pooled, times=times), later=later)
 
 
 class _Conv:
@@ -131,23 +128,14 @@ def _widen(out: np.ndarray, rows: np.ndarray) -> None:
             out_bits[node, channel] = uint32(rows[node, channel]) << shift
 
 
-@compiled([(each, _INT, _INT, _ROWS, _PLACES, _FLOATS, _INT) for each in BITS])
-def _pool(
-    planes: np.ndarray, columns: int, side: int, nodes: np.ndarray, places: np.ndarray, rates: np.ndarray, slices: int
-) -> None:
-    """As `FadingPooling` does. Floats that are not negative are in the order of their bits."""
-    channels, shift = len(rates), uint32(32 - 8 * planes.itemsize)
-    growth, faded = np.empty(channels, np.float32), np.empty(channels, np.float32)
-    faded_bits, half = faded.view(np.uint32), uint32((1 << shift) >> 1)
+@compiled([(each.dtype[:, :, ::1], _INT, _ROWS, _PLACES) for each in BITS])
+def _pool(plane: np.ndarray, side: int, nodes: np.ndarray, places: np.ndarray) -> None:
+    """Floats that are not negative are in the order of their bits. A ReLU may leave a zero's sign, so it is masked."""
+    node_bits, shift = nodes.view(np.uint32), uint32(32 - 8 * plane.itemsize)
     for node in range(places.shape[1]):
-        if node == 0 or places[1, node] != places[1, node - 1]:
-            for channel in range(channels):
-                growth[channel] = np.exp(rates[channel] * (places[1, node] + 0.5) / slices)
-        cell = planes[(places[2, node] // side * columns + places[3, node] // side) * channels :]
-        for channel in range(channels):
-            faded[channel] = abs(nodes[node, channel]) * growth[channel]
-        for channel in range(channels):
-            cell[channel] = max(uint32(cell[channel]), uint32(uint32(faded_bits[channel] + half) >> shift))
+        cell = plane[places[2, node] // side, places[3, node] // side]
+        for channel in range(len(cell)):
+            cell[channel] = max(uint32(cell[channel]), uint32((node_bits[node, channel] & 0x7FFFFFFF) >> shift))
 
 
 @compiled((types.float32[:, :], _PLACES, _INT))

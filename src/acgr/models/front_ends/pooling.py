@@ -1,18 +1,16 @@
-"""Pooling of layer 1's nodes over all slices, and of planes onto coarser lattices."""
+"""Max pooling of layer 1's nodes over all slices, and of planes onto coarser lattices."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from acgr.graph import Graph
-from acgr.models.config import EncoderConfig
 
 POOLING = 4
 NO_NODE = -torch.inf
-OLDEST_EVENT = -1.0
 
 
 def pool_planes(planes: Tensor, side: int) -> Tensor:
@@ -21,84 +19,40 @@ def pool_planes(planes: Tensor, side: int) -> Tensor:
 
 
 class Pool(NamedTuple):
-    """The maxima over the nodes so far, as (B, h, w, C) planes, by the side of their cells."""
-
-    frames: dict[int, Tensor]
-    events: dict[int, Tensor]
-    """Faded as of the anchor, so that a later slice changes only its own cells."""
+    planes: dict[int, Tensor]
+    """(B, h, w, C) maxima over the nodes so far, by the side of their cells: 1 for the first stage, or `POOLING`."""
     times: Tensor
     """(B, h, w, 1): the time of the newest node in each of layer 2's cells, or `NO_NODE`."""
     full: bool
     """Whether every sample has a frame, and so every cell a node."""
-    dtype: torch.dtype
-    """Of the nodes."""
 
 
-class FadingPooling(nn.Module):
-    """A cell's strongest frame node, plus its strongest event node after each has faded with its age.
+def pool_nodes(
+    graph: Graph, frames: Tensor | None, events: Tensor, stages: Sequence[int], earlier: Pool | None
+) -> Pool:
+    """Add (N, C) event nodes to `earlier`, or start from them and (F, h, w, C) frame nodes.
 
-    A plain maximum over all slices smears a moving edge along its path. The channels fade at rates from 0 to
-    `config.fade`, so together they tell where the edge is now. Without `fade` the plain maximum is taken.
     Features come from a ReLU, so the zero of an empty cell never wins over a node.
     """
-
-    rates: Tensor
-
-    def __init__(self, config: EncoderConfig, stages: Sequence[int]) -> None:
-        super().__init__()
-        self.fades, self.sides = config.fade is not None, {1 if stage == 1 else POOLING for stage in stages}
-        # Rounded, so that a model fades alike in every precision.
-        rates = torch.linspace(0, config.fade or 0, config.channels[0]).bfloat16().float()
-        self.register_buffer("rates", rates, persistent=False)
-
-    def forward(self, graph: Graph, frames: Tensor | None, events: Tensor, earlier: Pool | None) -> Pool:
-        """Add (N, C) event nodes to `earlier`, or start from them and (F, h, w, C) frame nodes."""
-        pool = earlier or self._start(graph, frames, events)
-        faded = events * self.growth(graph.times[:, None], events.dtype)
-        cells = {side: graph.pooled_cells(side) for side in {*self.sides, POOLING}}
-        maxima = {side: _raise(pool.events[side], cells[side], faded, earlier is None) for side in self.sides}
-        times = _raise(pool.times, cells[POOLING], graph.times[:, None], earlier is None)
-        return pool._replace(events=maxima, times=times)
-
-    def _start(self, graph: Graph, frames: Tensor | None, events: Tensor) -> Pool:
-        def filled(side: int, value: float, channels: int, dtype: torch.dtype) -> Tensor:
-            shape = (len(graph.index), *(-(-cells // side) for cells in graph.size), channels)
-            return events.new_full(shape, value, dtype=dtype)
-
-        times = filled(POOLING, NO_NODE, 1, graph.times.dtype)
-        times[graph.frame_samples] = graph.frame_times[:, None, None, None]
-        return Pool(
-            {} if frames is None else {side: graph.per_sample(pool_planes(frames, side)) for side in self.sides},
-            {side: filled(side, 0, events.shape[1], _with_range(events.dtype)) for side in self.sides},
-            times,
-            len(graph.patches) == len(graph.index),
-            events.dtype,
-        )
-
-    def planes(self, pool: Pool, side: int) -> Tensor:
-        """A new (B, h, w, C) map. Layer 2's nodes fade to their own time, and the first stage's to the newest."""
-        now = pool.times if side == POOLING else pool.times.amax((1, 2), keepdim=True)
-        return self.join(pool.frames.get(side), pool.events[side], now).to(pool.dtype)
-
-    def join(self, frames: Tensor | None, events: Tensor, now: Tensor) -> Tensor:
-        """Bring `events` from the anchor to `now`, and add the frames."""
-        fading = self.growth(now.clamp(min=OLDEST_EVENT).neg_(), events.dtype)
-        if frames is None:
-            return events * fading
-        return frames.addcmul(events, fading) if self.fades else frames.maximum(events)
-
-    def growth(self, times: Tensor, dtype: torch.dtype) -> Tensor:
-        """How much each channel of a node at (..., 1) `times` weighs against one at the anchor."""
-        return (times * self.rates).exp_().to(_with_range(dtype))
+    pool = earlier or _start(graph, frames, events, {1 if stage == 1 else POOLING for stage in stages})
+    cells = {side: graph.pooled_cells(side) for side in {*pool.planes, POOLING}}
+    planes = {side: _raise(before, cells[side], events) for side, before in pool.planes.items()}
+    return Pool(planes, _raise(pool.times, cells[POOLING], graph.times[:, None]), pool.full)
 
 
-def _with_range(dtype: torch.dtype) -> torch.dtype:
-    """Seen from the anchor, late events are too large for float16."""
-    return torch.float32 if dtype == torch.float16 else dtype
+def _start(graph: Graph, frames: Tensor | None, events: Tensor, sides: set[int]) -> Pool:
+    def size(side: int) -> tuple[int, ...]:
+        return (len(graph.index), *(-(-cells // side) for cells in graph.size))
+
+    times = graph.times.new_full((*size(POOLING), 1), NO_NODE)
+    times[graph.frame_samples] = graph.frame_times[:, None, None, None]
+    if frames is None:
+        planes = {side: events.new_zeros(*size(side), events.shape[1]) for side in sides}
+    else:
+        planes = {side: graph.per_sample(pool_planes(frames, side)) for side in sides}
+    return Pool(planes, times, all(graph.framed))
 
 
-def _raise(planes: Tensor, cells: Tensor, values: Tensor, in_place: bool) -> Tensor:
-    """Each of the flattened `cells` becomes the maximum of itself and its `values`."""
-    rows = planes.flatten(0, 2)
-    raised = rows.scatter_reduce_ if in_place and not values.requires_grad else rows.scatter_reduce
-    return raised(0, cells[:, None].expand_as(values), values, "amax").view_as(planes)
+def _raise(planes: Tensor, cells: Tensor, values: Tensor) -> Tensor:
+    """A copy in which each of the flattened `cells` is the maximum of itself and its `values`."""
+    return planes.flatten(0, 2).scatter_reduce(0, cells[:, None].expand_as(values), values, "amax").view_as(planes)

@@ -16,7 +16,7 @@ from acgr.models.front_ends.base import STRIDES, FrontEnd
 from acgr.models.front_ends.encoder import COORDINATES, PooledLayer
 from acgr.models.front_ends.graph_layers import Carry, JointConv
 from acgr.models.front_ends.later_slices import Later, LaterSlices
-from acgr.models.front_ends.pooling import POOLING, FadingPooling, Pool, pool_planes
+from acgr.models.front_ends.pooling import POOLING, Pool, pool_nodes, pool_planes
 from acgr.models.resnet import ResNet
 
 # The graph's stage that is fed by the ResNet's stem and by each of its first three stages.
@@ -56,8 +56,11 @@ class TwoBranchState(NamedTuple):
     graph: Graph
     frames: list[Tensor]
     """The frame branch's map for each stage, which is made once per anchor; none without a frame."""
+    pooled_frame: Tensor | None
+    """The first of them on layer 2's lattice."""
     carries: tuple[Carry, ...]
     pool: Pool
+    """Of the event nodes."""
     later: Later | None = None
 
 
@@ -77,7 +80,6 @@ class TwoBranch(FrontEnd):
             self.voxel_embedding = Embedding(EVENT_INPUTS, widths[0])
             inputs, alone = (widths[0] + COORDINATES, widths[0]), replace(config, frames=False)
             self.event_layer = nn.ModuleList(JointConv(each, widths[0], alone) for each in inputs)
-        self.pooling = FadingPooling(config, self.stages)
         self.pooled_layers = nn.ModuleList(
             PooledLayer(widths[stage - 2], widths[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, len(widths) + 1)
@@ -86,26 +88,27 @@ class TwoBranch(FrontEnd):
     def encode(self, windows: Sequence[Window], state: TwoBranchState | None = None) -> TwoBranchState:
         windows = self.used(windows)
         graph = build_graph(windows, self.timing, self.config.radius, self.device, state.graph if state else None)
-        frames, fine = state.frames if state else [], None
+        frames, pooled_frame = (state.frames, state.pooled_frame) if state else ([], None)
         if self.frame_branch is not None and len(graph.patches):
-            maps = self.frame_branch(graph.patches.to(self.dtype) / 255)
-            frames, fine = [graph.per_sample(each) for each in maps], maps[0]
+            frames = [graph.per_sample(each) for each in self.frame_branch(graph.patches.to(self.dtype) / 255)]
+            pooled_frame = pool_planes(frames[0], POOLING)
         nodes, carries = self._event_nodes(graph, frames, state)
-        pool = self.pooling(graph, fine, nodes, state.pool if state else None)
-        return TwoBranchState((windows[0].width, windows[0].height), graph, frames, carries, pool)
+        pool = pool_nodes(graph, None, nodes, self.stages, state.pool if state else None)
+        return TwoBranchState((windows[0].width, windows[0].height), graph, frames, pooled_frame, carries, pool)
 
     def ready_for_cpu(self) -> None:
         if self.config.events:
-            later = LaterSlices(self.voxel_embedding, self.event_layer, self.pooling, self.config)
+            later = LaterSlices(self.voxel_embedding, self.event_layer, self.config)
             self.extend = lambda window, state: later.add(window, state, state.frames[0] if state.frames else None)
 
     def maps(self, state: TwoBranchState) -> tuple[Tensor, ...]:
         pool, times, maps = state.pool, state.pool.times, {}
         if 1 in self.stages:
-            maps[1] = self.pooling.planes(pool, 1)
+            maps[1] = pool.planes[1] + state.frames[0] if state.frames else pool.planes[1]
         for stage, layer in enumerate(self.pooled_layers, 2):
             if stage == 2:
-                features = self.pooling.planes(pool, POOLING)
+                features = pool.planes[POOLING]
+                features = features if state.pooled_frame is None else features + state.pooled_frame
             else:
                 features, times = pool_planes(maps[stage - 1], POOLING), pool_planes(times, POOLING)
             features = layer(state.graph, features, times, pool.full)
