@@ -6,7 +6,9 @@ from fake_models import Fake, gliding, make_labels, make_recording
 
 import acgr
 from acgr.cli import main
+from acgr.demo import WEIGHTS
 from acgr.recordings import write_native
+from acgr.simulation import street_scene
 
 
 @pytest.fixture
@@ -71,3 +73,13 @@ def test_mistakes_take_one_line(run, capsys, flags, message):
 def test_a_delay_must_be_a_time(run, value):
     with pytest.raises(SystemExit):
         run(f"--frame-delay {value}")
+
+
+def test_the_precision_is_the_one_asked_for(tmp_path):
+    write_native(tmp_path / "street.h5", street_scene(0, duration=0.06))
+    errors = []
+    for precision in ("float32", "bfloat16"):
+        flags = ["--weights", WEIGHTS / "depth.safetensors", "--split", "all", "--json", tmp_path / "r.json"]
+        assert main(list(map(str, ["eval", tmp_path / "street.h5", *flags, "--precision", precision]))) == 0
+        errors.append(json.loads((tmp_path / "r.json").read_text())["overall"]["abs_rel"])
+    assert 1e-6 < abs(errors[0] - errors[1]) < 0.01

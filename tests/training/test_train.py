@@ -22,6 +22,7 @@ from acgr.training.recipe import Adversary
 
 SMALL = ["--encoder.channels", "16,16,16", "--batch-size", "2", "--device", "cpu", "--precision", "float32"]
 TWELVE_STEPS = [*SMALL, "--steps", "12", "--checkpoint-every", "3", "--adversary.start", "0.4"]
+TWELVE_STEPS += ["--adversary.weight", "0.02"]
 
 
 def train(data, out, *flags):
@@ -161,7 +162,9 @@ def test_a_run_is_not_overwritten_or_continued_as_another(streets, finished, cap
 
 def test_curves_and_pictures_are_logged(finished):
     tags = EventAccumulator(str(finished / "tensorboard")).Reload().Tags()
-    assert {"loss/total", "discriminator/accuracy", "validation/mAP", "learning_rate"} <= set(tags["scalars"])
+    assert {"loss/total", "discriminator/accuracy", "waiting_for_data", "validation/mAP", "learning_rate"} <= set(
+        tags["scalars"]
+    )
     assert tags["images"] == ["validation"]
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import acgr
 from acgr import datasets
+from acgr.cli.model_options import add_device_options
 from acgr.cli.progress import track
 from acgr.cli.recording_options import add_recording_options, input_paths, open_options
+from acgr.devices import pick_dtype
 from acgr.errors import InputError
 from acgr.evaluation import EvalOptions, list_queries, predict_queries, summarise
 from acgr.evaluation.presenting import PLOT_SUFFIXES, format_table, save_plot
@@ -27,7 +29,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     add = parser.add_argument
     add("recording", metavar="DATA", help="a recording, a folder of native recordings, or a data set's root")
     add("--weights", required=True, help="a run folder or a weights file")
-    add("--device", help="such as cpu or cuda:1 (default: the best there is)")
+    add_device_options(parser, precision="float32")
     add("--split", choices=datasets.SPLITS, default="test", help="default: test; of one recording, its last 20%%")
     add("--train-frames", type=int, metavar="N", help="of one recording, score what follows its first N frames")
     add("--protocol", metavar="NAME", help="dsec, dagr or inter-frame; pku; hmnet or ramnet; labelled")
@@ -49,6 +51,8 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     if args.plot and Path(args.plot).suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{args.plot}: a plot's name must end in one of {', '.join(PLOT_SUFFIXES)}")
     model = acgr.load(weights, device=args.device)
+    if args.precision != "float32":
+        model = model.frozen(pick_dtype(args.precision, model.device))
     config = datasets.DataConfig(
         args.recording,
         classes=args.classes,
@@ -64,6 +68,8 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     print(format_table(report))
     if args.json:
         with atomic_write(args.json) as scratch:
-            scratch.write_text(json.dumps({**report.to_dict(), "weights": args.weights}, indent=2) + "\n")
+            scratch.write_text(
+                json.dumps({**report.to_dict(), "weights": args.weights, "precision": args.precision}, indent=2) + "\n"
+            )
     if args.plot:
         save_plot(report, args.plot)

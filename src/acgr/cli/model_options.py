@@ -1,4 +1,4 @@
-"""The arguments of every command that streams through a model."""
+"""The arguments of every command that runs a model."""
 
 import argparse
 
@@ -10,6 +10,11 @@ def add_stream_options(parser: argparse.ArgumentParser, precision: str = "auto")
     add("--rate", type=float, default=200, metavar="HZ", help="answers per second of the recording (default: 200)")
     add("--start", type=float, default=0, metavar="SECONDS", help="begin this far into the recording")
     add("--stop", type=float, metavar="SECONDS", help="end this far into the recording")
+    add_device_options(parser, precision)
+
+
+def add_device_options(parser: argparse.ArgumentParser, precision: str) -> None:
+    add = parser.add_argument
     add("--device", help="such as cpu or cuda:1 (default: the best there is)")
     add(
         "--precision",
