@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torchvision.ops import box_iou
 
 from acgr.models.backends.simota import assign
-from acgr.models.backends.yolox_head import detect, detection_loss, gather_candidates
+from acgr.models.backends.yolox_head import YoloxDetector, detection_loss, gather_candidates
 from acgr.recordings import Boxes
 
 GRIDS, STRIDES, CLASSES = [(5, 7), (3, 4)], (8, 16), 3
@@ -106,7 +106,7 @@ def test_decoding_suppresses_within_a_class_and_clips_to_the_sensor():
     ]:
         raw[0, row, column, :5] = torch.tensor([shift, 0, math.log(2), 0, math.log(objectness / (1 - objectness))])
         raw[0, row, column, 5 + label] = 30
-    found = detect(gather_candidates([raw], (8,)), (30, 22), 0.3)
+    found = YoloxDetector().result(gather_candidates([raw], (8,)), (30, 22), 0.3)
     np.testing.assert_allclose(found.boxes, [[4, 8, 20, 16], [4, 8, 20, 16], [20, 16, 30, 22]], rtol=1e-5)
     np.testing.assert_allclose(found.scores, [0.9, 0.7, 0.6], rtol=1e-5)
     assert found.labels.tolist() == [0, 1, 0]
