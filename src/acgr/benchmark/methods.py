@@ -1,6 +1,7 @@
 """Ways to compute a whole window. Each prepares what is not timed, and returns the work that is."""
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -50,6 +51,8 @@ def compiled_dense(probe: Probe, with_building: bool) -> Method:
         maps = encoder(counts, frame, frame_age)
         return model.backend(maps, (frame.shape[1], frame.shape[0]), []) if isinstance(model, Model) else maps
 
+    # The head's cached grid depends on its arguments alone, so tracing through the cache is right.
+    warnings.filterwarnings("ignore", "Dynamo detected a call to a `functools.lru_cache`")
     compiled = torch.compile(network, options={"triton.cudagraphs": device.type == "cuda"})
 
     def build(window: Window) -> list[Tensor]:
