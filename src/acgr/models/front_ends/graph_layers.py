@@ -113,15 +113,11 @@ class JointConv(LookupConv[JointKernel]):
         frame_sources = None if carry is None else carry.frames
         if frames is not None and self.cross_edges:
             frame_sources = graph.per_sample(F.pad(frames * kernel.frame_gain, (0, padding, *[self.radius] * 4)))
-        sources = F.pad(events, (0, padding)) if padding else events
-        last_slice = sources[graph.voxels.last_nodes]
-        if carry is not None and graph.continued:
-            sources = torch.cat([sources, carry.last_slice])
-
+        sources = torch.cat([events, carry.last_slice]) if carry is not None and graph.continued else events
         out = self._into_events(graph, sources, frame_sources, kernel) + node_product(events, kernel.root)
         if self.conv.bias is not None:
             out += self.conv.bias
-        carry = Carry(frame_sources, last_slice)
+        carry = Carry(frame_sources, events[graph.voxels.last_nodes].clone())
         if frames is None:
             return None, self.norm(out).relu_(), carry
 
@@ -134,11 +130,12 @@ class JointConv(LookupConv[JointKernel]):
         return frames_out.view(*frames.shape[:3], -1), out, carry
 
     def _into_events(self, graph: Graph, events: Tensor, frames: Tensor | None, kernel: JointKernel) -> Tensor:
-        nodes = (graph.index, graph.cells, len(graph.counts))
+        nodes, width = (graph.index, graph.cells, len(graph.counts)), len(kernel.root)
         if self.form.convolve is sparse_conv and events.is_cpu and graph.occupancy > CROWDED:
-            unpadded = (..., slice(len(kernel.root)))
-            frames = None if frames is None else frames[unpadded]
-            return dense_conv(events[unpadded], kernel.previous_gain[unpadded], frames, kernel.for_frames, *nodes)
+            frames = None if frames is None else frames[..., :width]
+            return dense_conv(events, kernel.previous_gain[:width], frames, kernel.for_frames, *nodes)
+        if padding := len(kernel.previous_gain) - width:
+            events = F.pad(events, (0, padding))
         return self.form.convolve(events, kernel.previous_gain, frames, kernel.for_events, *nodes)
 
     def _into_frames(self, graph: Graph, frames: Tensor, events: Tensor, kernel: JointKernel) -> Tensor:

@@ -54,7 +54,7 @@ class LaterSlices:
         if added is not None:
             nodes[:count, :width] += added[0, voxels.places[2], voxels.places[3]].float().numpy()
         for conv, frames, continued in zip(self._convs, earlier.frames, earlier.last_slices, strict=True):
-            nodes[count:] = continued[: len(nodes) - count]
+            nodes[count:, : continued.shape[1]] = continued[: len(nodes) - count]
             last_slices.append(nodes[voxels.last_nodes])
             nodes = conv(nodes, frames, voxels)
 
