@@ -11,6 +11,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 Value = TypeVar("Value")
 
@@ -84,6 +85,11 @@ def peak_mib(device: torch.device, work: Callable[[], object]) -> float | None:
 
 def _high_water_kib() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def relative_error(found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
+    pairs = zip(found, expected, strict=True)
+    return max(float((ours.float() - exact).norm() / exact.norm().clamp(min=1e-12)) for ours, exact in pairs)
 
 
 def hardware(device: torch.device) -> str:

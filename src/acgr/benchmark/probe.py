@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from acgr.benchmark.measure import relative_error
 from acgr.graph import Window
 from acgr.models import ACGR, Model
 from acgr.models.predictor import Predictor
@@ -47,8 +48,7 @@ class Probe(Predictor[Sequence[Tensor]]):
 
     def error(self, found: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
         """Relative to the maps' size, or to a back end's spread: its constant priors would dwarf any error."""
-        return max(
-            float((ours.float() - exact).norm() / scale.norm().clamp(min=1e-12))
-            for ours, exact in zip(found, expected, strict=True)
-            for scale in [exact - exact.mean(-2, keepdim=True) if isinstance(self.model, Model) else exact]
-        )
+        if not isinstance(self.model, Model):
+            return relative_error(found, expected)
+        middle = expected[0].mean(-2, keepdim=True)
+        return relative_error([found[0] - middle], [expected[0] - middle])

@@ -47,7 +47,8 @@ class Bench:
         if self.compiled and not model.timing.memory and any(isinstance(part, ACGR) for part in model.modules()):
             others["dense recomputation, compiled"] = methods.compiled_dense(frozen["dense"], with_building=True)
 
-        checked, errors, seconds = self._sampled()[:CHECKED], [], []
+        checked, errors = self._sampled()[:CHECKED], []
+        seconds: list[float] = []
         for t, found, _ in self._replay(probe):
             if t in checked:
                 errors.append(probe.error(found, probe.predict(self.recording, t)))

@@ -20,7 +20,7 @@ COMMANDS = {
     "eval": "score weights on labelled data",
     "predict": "stream a recording through a model and write what it finds",
     "export": "write a model as ONNX",
-    "bench": "time the stream against dense recomputation",
+    "bench": "time the stream and the sparse path against dense recomputation",
     "study": "train and compare variants of a recipe, and write tables and plots",
 }
 

@@ -46,7 +46,7 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     device = pick_device(args.device)
     model, dtype = _model(args, device), pick_dtype(args.precision, device)
     if args.recording is None:
-        size = OpenOptions(**{"size": SIMULATED_SIZE} | open_options(args)).sensor("--size")
+        size = OpenOptions(open_options(args).get("size", SIMULATED_SIZE)).sensor("--size")
         recording: acgr.Recording = benchmark.random_recording(*size, args.occupancy, model.timing)
     else:
         recording = open_recording(args)
