@@ -8,9 +8,10 @@ from acgr.ops import chunked
 @pytest.mark.parametrize(
     "case", [{}, {"frames": False}, {"continued": True}, {"radius": 1}, {"radius": 3}, {"events": 0}, {"events": 4000}]
 )
-def test_values_and_gradients_in_many_chunks(case, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["Numba", "PyTorch"])
+def test_values_and_gradients_in_many_chunks(case, dtype, monkeypatch):
     monkeypatch.setattr(chunked, "CHUNK_BYTES_PER_THREAD", 20_000)
-    assert_sparse_equals_dense(random_arguments(7, 5, **case), 1e-5)
+    assert_sparse_equals_dense(random_arguments(7, 5, dtype=dtype, **case), 1e-5)
 
 
 def test_bfloat16():
