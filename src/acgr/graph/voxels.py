@@ -53,17 +53,17 @@ def find_voxels(windows: Sequence[Window], timing: Timing, radius: int, earlier:
     # One plane before the slices holds the continued slice; one after them is empty, for the backward pass.
     index = np.zeros((len(windows), last - first + 3, height, width), np.int32)
     used_rows = np.zeros(index.shape[:3], bool)
-    inputs = [
-        (*columns(each.events), each.anchor + first * length, length, radius, index[n])
+    keys = [np.empty(len(each.events), np.int64) for each in windows]
+    found = [
+        _mark(*columns(each.events), each.anchor + first * length, length, radius, index[n], used_rows[n], keys[n])
         for n, each in enumerate(windows)
     ]
-    found = [_mark(*each, used_rows[sample]) for sample, each in enumerate(inputs)]
     if min(found) < 0:
         raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
     places, counts = np.empty((5, sum(found)), np.int64), np.zeros((sum(found), EVENT_INPUTS), np.int32)
-    for sample, each in enumerate(inputs):
+    for sample in range(len(windows)):
         _number(index[sample], used_rows[sample], sample, first, radius, sum(found[:sample]), places)
-        _count(*each, counts)
+        _count(keys[sample], index[sample].ravel(), counts)
 
     cells, last_plane = places[0], (last - first + 1) * height * width
     last_cells = cells[cells.searchsorted(last_plane) :] - last_plane
@@ -79,7 +79,7 @@ _PLANES, _ROWS = types.int32[:, :, ::1], types.boolean[:, ::1]
 _INT = types.int64
 
 
-@compiled(_INT(*COLUMNS, _INT, _INT, _INT, _PLANES, _ROWS))
+@compiled(_INT(*COLUMNS, _INT, _INT, _INT, _PLANES, _ROWS, _INT[::1]))
 def _mark(
     t: np.ndarray,
     x: np.ndarray,
@@ -90,10 +90,12 @@ def _mark(
     radius: int,
     index: np.ndarray,
     used_rows: np.ndarray,
+    keys: np.ndarray,
 ) -> int:
     """Mark the voxels with events in one window's `index`, whose plane 1 is `length` microseconds from `start`.
 
-    Returns their number, or -1 if an event lies outside.
+    Returns their number, or -1 if an event lies outside. An event's key becomes its voxel's place in the flattened
+    `index`, times `EVENT_INPUTS`, plus its input: by row, column and polarity.
     """
     count, plane, began = 0, 1, start
     for event in range(len(t)):
@@ -106,6 +108,8 @@ def _mark(
             return -1
         count += 1 - index[plane, row, column]
         index[plane, row, column] = used_rows[plane, row] = 1
+        voxel = (plane * index.shape[1] + row) * index.shape[2] + column
+        keys[event] = voxel * EVENT_INPUTS + (y[event] & 1) * 4 + (x[event] & 1) * 2 + p[event]
     return count
 
 
@@ -129,23 +133,7 @@ def _number(
             index[plane, row, column] = node
 
 
-@compiled((*COLUMNS, _INT, _INT, _INT, _PLANES, types.int32[:, ::1]))
-def _count(
-    t: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
-    p: np.ndarray,
-    start: int,
-    length: int,
-    radius: int,
-    index: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Add each event to its numbered voxel's row of `counts`, by row, column and polarity."""
-    plane, began = 1, start
-    for event in range(len(t)):
-        if not 0 <= t[event] - began < length:
-            plane = (t[event] - start) // length + 1
-            began = start + (plane - 1) * length
-        node = index[plane, (y[event] >> 1) + radius, (x[event] >> 1) + radius] - 1
-        counts[node, (y[event] & 1) * 4 + (x[event] & 1) * 2 + p[event]] += 1
+@compiled((_INT[::1], types.int32[::1], types.int32[:, ::1]))
+def _count(keys: np.ndarray, nodes: np.ndarray, counts: np.ndarray) -> None:
+    for key in keys:
+        counts[nodes[key // EVENT_INPUTS] - 1, key % EVENT_INPUTS] += 1

@@ -1,6 +1,7 @@
 """The sparse convolution without Triton: gather a cache-sized chunk of neighbourhoods, then multiply it."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,18 @@ ACCELERATOR_CHUNK_BYTES = 1 << 28
 FEW_NODES = 400
 ROW_MULTIPLE = 32
 """Gathered rows are multiplied in multiples of this many, so that a CPU needs kernels for few shapes."""
+
+
+class _Sources(NamedTuple):
+    events: Tensor
+    previous_gain: Tensor | None
+    frames: Tensor | None
+    index_map: Tensor
+    side: int
+
+
+def padded_rows(count: int) -> int:
+    return count + -count % ROW_MULTIPLE
 
 
 def node_product(nodes: Tensor, matrix: Tensor) -> Tensor:
@@ -38,9 +51,9 @@ def convolve(
     cells: Tensor,
     count: int,
 ) -> Tensor:
-    out = events.new_empty(count + -count % ROW_MULTIPLE, weight.shape[-1])
+    out = events.new_empty(padded_rows(count), weight.shape[-1])
     matrix = weight.flatten(0, 2)
-    for nodes, gathered in _neighbourhoods(events, previous_gain, frames, index, cells[:count], len(weight)):
+    for nodes, gathered in _neighbourhoods(_Sources(events, previous_gain, frames, index, len(weight)), cells[:count]):
         torch.mm(gathered, matrix, out=out[nodes.start : nodes.start + len(gathered)])
     return out[:count]
 
@@ -56,58 +69,39 @@ def weight_gradient(
 ) -> Tensor:
     shape = (side, side, events.shape[1], grad.shape[1])
     total = grad.new_zeros(shape, dtype=torch.promote_types(grad.dtype, torch.float32))
-    for nodes, gathered in _neighbourhoods(events, previous_gain, frames, index, cells[: len(grad)], side):
+    for nodes, gathered in _neighbourhoods(_Sources(events, previous_gain, frames, index, side), cells[: len(grad)]):
         total += (gathered[: nodes.stop - nodes.start].T @ grad[nodes]).view(shape)
     return total.to(grad.dtype)
 
 
-def _neighbourhoods(
-    events: Tensor, previous_gain: Tensor | None, frames: Tensor | None, index: Tensor, cells: Tensor, side: int
-) -> Iterator[tuple[slice, Tensor]]:
+def _neighbourhoods(sources: _Sources, cells: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Chunks of nodes, each with the sum of its neighbours at every offset: (nodes, side * side * channels).
 
     Rows past the chunk's nodes are padding, and a chunk is overwritten by the next.
     """
-    width = side * side * events.shape[1]
-    rows = chunk_rows(width, events)
+    events = sources.events
+    rows = chunk_rows(sources.side**2 * events.shape[1], events)
     chunks = [slice(start, min(start + rows, len(cells))) for start in range(0, len(cells), rows)]
-    if not (events.is_cpu and events.dtype in gathering.DTYPES):
-        return _gather_anywhere(events, previous_gain, frames, index, cells, side, chunks)
-    buffer = events.new_empty(min(rows, len(cells) + -len(cells) % ROW_MULTIPLE), width)
-    return _gather_on_cpu(events, previous_gain, frames, index, cells, side, chunks, buffer)
+    gather = _gather_on_cpu if events.is_cpu and events.dtype in gathering.DTYPES else _gather_anywhere
+    return gather(sources, cells, chunks) if chunks else iter(())
 
 
-def _gather_on_cpu(
-    events: Tensor,
-    previous_gain: Tensor | None,
-    frames: Tensor | None,
-    index: Tensor,
-    cells: Tensor,
-    side: int,
-    chunks: list[slice],
-    buffer: Tensor,
-) -> Iterator[tuple[slice, Tensor]]:
+def _gather_on_cpu(sources: _Sources, cells: Tensor, chunks: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+    events, previous_gain, frames, index, side = sources
+    buffer = events.new_empty(padded_rows(chunks[0].stop), side**2 * events.shape[1])
     out = gathering.as_bits(buffer).ravel()
-    sources = (
+    arrays = (
         events.detach().float().numpy().ravel(),
         np.empty(0, np.float32) if previous_gain is None else previous_gain.detach().float().numpy(),
         out[:0] if frames is None else gathering.as_bits(frames).ravel(),
     )
     for nodes in chunks:
-        count = nodes.stop - nodes.start
-        gathering.sum_neighbours(out, *sources, index.numpy(), cells.numpy()[nodes], side, events.shape[1], side**2)
-        yield nodes, buffer[: count + -count % ROW_MULTIPLE]
+        gathering.sum_neighbours(out, *arrays, index.numpy(), cells.numpy()[nodes], side, events.shape[1], side**2)
+        yield nodes, buffer[: padded_rows(nodes.stop - nodes.start)]
 
 
-def _gather_anywhere(
-    events: Tensor,
-    previous_gain: Tensor | None,
-    frames: Tensor | None,
-    index: Tensor,
-    cells: Tensor,
-    side: int,
-    chunks: list[slice],
-) -> Iterator[tuple[slice, Tensor]]:
+def _gather_anywhere(sources: _Sources, cells: Tensor, chunks: list[slice]) -> Iterator[tuple[slice, Tensor]]:
+    events, previous_gain, frames, index, side = sources
     channels, padded_width = events.shape[1], index.shape[3]
     plane = index.shape[2] * padded_width
     steps = torch.arange(side, device=cells.device) - side // 2

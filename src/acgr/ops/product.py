@@ -6,7 +6,7 @@ from numba import types, uint32
 from torch import Tensor
 
 from acgr.compiled import compiled
-from acgr.ops.chunked import ROW_MULTIPLE, chunk_rows
+from acgr.ops.chunked import chunk_rows, padded_rows
 from acgr.ops.gathering import BITS, DTYPES, as_bits
 
 FEW_PRODUCTS = 3_000_000
@@ -34,7 +34,7 @@ class Product:
         """The bits of the first `count` rows' results."""
         if count <= self._few_rows:
             return self.of_few(self.rows[:count], relu)
-        rows = self._rows[: count + -count % ROW_MULTIPLE]
+        rows = self._rows[: padded_rows(count)]
         out = torch.ops.mkldnn._linear_pointwise.default(rows, self._packed, self._bias, activation(relu), [], "")
         return as_bits(out)[:count]
 

@@ -8,13 +8,11 @@ from numba import types
 from acgr.compiled import compiled
 from acgr.errors import StreamError
 from acgr.graph.voxels import COLUMNS, columns
-from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
+from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, between, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
 MAX_FRAME_BYTES = 1 << 30
 _ADVICE = "call predict() at a later time to move the stream on, then add this again"
-
-_INT = types.int64
 
 
 def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
@@ -25,18 +23,12 @@ def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
     return in_time_order(as_events(events, width, height))
 
 
-@compiled((*COLUMNS, _INT, _INT))
+@compiled((*COLUMNS, types.int64, types.int64))
 def _in_order(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, width: int, height: int) -> bool:
     for event in range(len(t)):
         if x[event] >= width or y[event] >= height or p[event] > 1 or t[event] < t[max(event - 1, 0)]:
             return False
     return True
-
-
-@compiled((COLUMNS[0], _INT, _INT, _INT))
-def _first_from(times: np.ndarray, low: int, high: int, t: int) -> int:
-    """The first place from `low` to `high` whose time is at or after `t`. NumPy would copy the strided times first."""
-    return low + int(np.searchsorted(times[low:high], t))
 
 
 class EventBuffer:
@@ -50,11 +42,7 @@ class EventBuffer:
         return self._stop - self._start
 
     def between(self, start: int | None, stop: int | None) -> np.ndarray:
-        first = self._start if start is None else self._place(start)
-        return self._store[first : self._stop if stop is None else self._place(stop)]
-
-    def _place(self, t: int) -> int:
-        return _first_from(self._store["t"], self._start, self._stop, t)
+        return between(self._store[self._start : self._stop], start, stop)
 
     def add(self, events: np.ndarray) -> None:
         """Merge a time-ordered chunk that is not empty."""
@@ -65,7 +53,7 @@ class EventBuffer:
             self._store = np.empty(max(2 * (len(held) + len(events)), 1024), EVENT_DTYPE)
             self._start, self._stop = 0, len(held)
             _copy(self._store[: len(held)], held)
-        overtaken = self._stop - self._place(int(events["t"][0]) + 1)
+        overtaken = len(self.between(int(events["t"][0]) + 1, None))
         _copy(self._store[self._stop : self._stop + len(events)], events)
         tail = self._store[self._stop - overtaken : self._stop + len(events)]
         if overtaken:
@@ -73,7 +61,7 @@ class EventBuffer:
         self._stop += len(events)
 
     def drop_before(self, t: int) -> None:
-        self._start = self._place(t)
+        self._start += len(self.between(None, t))
 
 
 def _copy(target: np.ndarray, source: np.ndarray) -> None:

@@ -40,9 +40,11 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         return self.maps(self.encode(windows))
 
     def advance(self, window: Window, state: Any) -> Any:
-        if state is None or self.extend is None:
-            return self.encode([window], state)
-        return self.extend(window, state) if self.config.events else state
+        if state is None:
+            return self.encode([window])
+        if not self.config.events:
+            return state
+        return self.extend(window, state) if self.extend else self.encode([window], state)
 
     def answer(self, state: Any, memories: Sequence[Any]) -> tuple[Tensor, ...]:
         # A map may be part of a stream's state, which the caller must not be able to change.
