@@ -19,3 +19,14 @@ def data():
     if "ACGR_TEST_DATA" not in os.environ:
         pytest.skip("ACGR_TEST_DATA is not set")
     return Path(os.environ["ACGR_TEST_DATA"])
+
+
+@pytest.fixture
+def threads():
+    """More than most machines that run the tests have cores, so that threads take over each other's tasks."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)

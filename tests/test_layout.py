@@ -14,6 +14,7 @@ ORDER = [
     "files",
     "recordings",
     "devices",
+    "threads",
     "tensor_files",
     "simulation",
     "rendering",

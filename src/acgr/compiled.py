@@ -17,3 +17,15 @@ def compiled(signatures: Any = None, **options: Any) -> Callable[[Callable[..., 
             return numba.njit(signatures, nogil=True, **options)(function)
 
     return compile_function
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """A part of a compiled function that allocates and raises nothing. It counts no references, which threads share."""
+    options: Any = {
+        "_nrt": False,
+        "error_model": "numpy",
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }
+    return numba.njit(**options)(function)

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from gpu import needs_gpu, taped_stream
 from scenes import as_if_trained, narrow, random_recording, relative_error
 from small_models import CLASSES, create_small
 
@@ -93,6 +94,15 @@ def test_a_stream_equals_one_shot_prediction(model, dtype, tolerance, frame_dela
             # Random weights amplify rounding. `test_overfitting` holds fitted ones to the tolerance itself.
             tolerance = max(2e-2, 2 * relative_error(rounded.predict(recording, t, frame_delay), expected))
         assert relative_error(stream.predict(t), expected) < tolerance
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_stream_that_replays_its_answers_equals_one_shot_prediction(model, device):
+    model, recording = before_suppression(model), random_recording(1, 71, 49, 3000, FRAME_TIMES, (0, 200_000))
+    with torch.inference_mode():
+        stream = taped_stream(model, 71, 49) if device == "cpu" else copy.deepcopy(model).cuda().stream(71, 49)
+    for t, found, _ in replay(recording, stream, (20_000, 80_000, 93_456, 141_000, 190_001)):
+        assert relative_error(found.cpu(), model.predict(recording, t)) < 1e-4
 
 
 def test_the_query_rate_changes_no_answer(model):

@@ -10,7 +10,7 @@ from reference import edges_of, nodes_of, positions_of, reference_maps, times_of
 from scenes import as_if_trained, narrow, random_recording, relative_error
 
 import acgr
-from acgr.graph import Crop, Window, lattice
+from acgr.graph import Crop
 from acgr.models.front_ends import graph_layers
 
 # Coordinates are float32 even in a float64 encoder.
@@ -138,11 +138,3 @@ def test_float16():
         *(each.predict(recording, 124_000) for each in (encoder.frozen(torch.float16), encoder)), strict=True
     ):
         assert relative_error(found, expected) < 5e-3
-
-
-def test_the_index_that_a_device_makes_is_the_hosts():
-    encoder, recording = acgr.ACGR(narrow()), random_recording()
-    state = encoder.encode([Window(21, 15, 0, recording.events(0, 10_000))])
-    graph = encoder.build([Window(21, 15, 0, recording.events(10_000, 22_000))], state)
-    assert graph.continued
-    assert lattice._index(graph.cells, graph.index.shape).equal(graph.index)

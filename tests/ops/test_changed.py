@@ -1,3 +1,8 @@
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -6,50 +11,79 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import relative_error
 
-from acgr.ops import changed, chunked, product
+from acgr.ops import changed, lanes
 from acgr.ops.changed import TrackedConv
-
-pytestmark = pytest.mark.skipif(not product.has_onednn(torch.ones(1)), reason="needs oneDNN")
-DTYPES = [dtype for dtype in (torch.float32, torch.bfloat16) if product.has_onednn(torch.ones(1, dtype=dtype))]
 
 
 @given(
     seed=st.integers(0, 1000),
-    size=st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    size=st.tuples(st.integers(1, 30), st.integers(1, 30)),
+    widths=st.tuples(st.sampled_from([3, 8, 32, 35]), st.sampled_from([5, 32, 70])),
     side=st.sampled_from([1, 3, 5, 7]),
     stride=st.sampled_from([1, 2]),
     relu=st.booleans(),
-    dtype=st.sampled_from(DTYPES),
-    few=st.sampled_from([0, 20_000, 10**9]),
+    dtype=st.sampled_from(list(lanes.DTYPES)),
 )
-def test_any_sequence_of_inputs_gives_their_convolutions(seed, size, side, stride, relu, dtype, few):
+def test_any_sequence_of_inputs_gives_their_convolutions(threads, seed, size, widths, side, stride, relu, dtype):
     torch.manual_seed(seed)
-    weight, bias, maps = (torch.randn(shape).to(dtype) for shape in [(5, 3, side, side), 5, (1, 3, *size)])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(changed, "FEW_PRODUCTS", few)
-        patch.setattr(product, "FEW_PRODUCTS", few)
-        patch.setattr(chunked, "CHUNK_BYTES_PER_THREAD", 1)
-        conv = TrackedConv(weight, bias, stride, relu)
-        for share in [0, 0, 0.002, 0.02, 1, 0.005, 1, 1, 1, *np.random.default_rng(seed).choice([0, 0.003], 8)]:
-            maps += torch.rand(maps.shape) < share
-            expected = F.conv2d(maps.double(), weight.double(), bias.double(), stride, side // 2)
-            found = conv(maps)
-            tolerance = 1e-5 if dtype == torch.float32 else 1e-2
-            torch.testing.assert_close(found.double(), expected.relu() if relu else expected, rtol=tolerance, atol=1e-3)
-            found.fill_(7)
-
-
-def test_work_follows_the_changes_and_resumes_after_a_burst(monkeypatch):
-    torch.manual_seed(0)
-    weight, maps, computed = torch.randn(16, 16, 5, 5), torch.randn(1, 16, 40, 40), []
-    update, whole = TrackedConv._update, TrackedConv._whole
-    monkeypatch.setattr(TrackedConv, "_update", lambda *given: computed.append(len(given[-1])) or update(*given))
-    monkeypatch.setattr(TrackedConv, "_whole", lambda *given: computed.append(1600) or whole(*given))
-    conv = TrackedConv(weight, None)
-    for everything in [False] * 3 + [True] * 40 + [False] * 20:
-        maps[..., 0, 10] += 1
-        maps += everything
+    shapes = [(widths[1], widths[0], side, side), widths[1], (1, widths[0], *size)]
+    weight, bias, maps = (torch.randn(shape).to(dtype) for shape in shapes)
+    conv = TrackedConv(weight, bias, stride, relu)
+    for share in [0, 0, 0.0002, 0.002, 1, 0.0005]:
+        maps += torch.rand(maps.shape) < share
+        expected = F.conv2d(maps.double(), weight.double(), bias.double(), stride, side // 2)
         found = conv(maps)
-    assert computed[:4] == [1600, 15, 15, 1600]
-    assert computed[-2:] == [15, 15]
+        tolerance = 1e-5 if dtype == torch.float32 else 2**-8
+        torch.testing.assert_close(found.double(), expected.relu() if relu else expected, rtol=tolerance, atol=1e-3)
+        found.fill_(7)
+
+
+def test_work_follows_the_changes(monkeypatch):
+    torch.manual_seed(0)
+    weight, maps, computed = torch.randn(16, 40, 5, 5), torch.randn(1, 40, 40, 40), []
+    update = changed._update
+    monkeypatch.setattr(changed, "_update", lambda *given: computed.append(update(*given)))
+    conv = TrackedConv(weight, None)
+    for place in [(), (0, 39, 0, 10), (), (0, 0, 20, 20), (0, 0, 39, 39)]:
+        maps[place] += 1
+        found = conv(maps)
+    assert computed == [1600, 15, 1600, 25, 9]
     assert relative_error(found, F.conv2d(maps, weight, padding=2)) < 1e-5
+
+
+def test_bfloat16_is_rounded_as_pytorch_rounds_it():
+    """Small whole numbers add up exactly, and many of the sums are ties."""
+    torch.manual_seed(0)
+    weight, maps = torch.randint(-9, 9, (40, 34, 3, 3)).float(), torch.randint(9, (1, 34, 9, 9)).float()
+    found = TrackedConv(weight.bfloat16(), None)(maps.bfloat16())
+    assert found.equal(F.conv2d(maps.double(), weight.double(), padding=1).bfloat16())
+
+
+def test_a_nan_is_not_hidden_by_the_relu_and_does_not_stay():
+    conv, maps = TrackedConv(torch.ones(2, 2, 3, 3), None, relu=True), torch.ones(1, 2, 5, 5)
+    maps[0, 0, 0, 0] = np.nan
+    assert conv(maps).isnan().sum() == 2 * 4
+    assert conv(maps.nan_to_num()).isfinite().all()
+
+
+def test_wide_convolutions_stay_with_pytorch_where_it_is_faster(monkeypatch):
+    weights = [torch.empty(side, side, 3, 3, dtype=torch.bfloat16) for side in (64, 256)]
+    monkeypatch.setattr(changed, "SHARED", True)
+    for amx in (False, True):
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda amx=amx: amx)
+        assert [changed.worth_tracking(weight) for weight in weights] == [True, not amx]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or lanes.LANES < 16, reason="needs AVX")
+@pytest.mark.parametrize(("features", "width"), [("+avx,+sse4.2", 16), ("", 8)])
+def test_on_older_cpus(features, width, tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(tmp_path)}
+    script = (
+        f"import runpy; tests = runpy.run_path({__file__!r}); assert tests['lanes'].LANES == {width};"
+        "tests['test_bfloat16_is_rounded_as_pytorch_rounds_it']()"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script],
+        env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        check=True,
+    )

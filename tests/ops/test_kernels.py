@@ -1,10 +1,9 @@
 """The Triton kernels: in the interpreter, compiled for an H100, and on a GPU where there is one."""
 
-import importlib.util
-
 import pytest
 import torch
 from convolutions import assert_sparse_equals_dense, random_arguments
+from gpu import fresh_kernels, needs_gpu
 
 from acgr.ops import sparse
 
@@ -12,23 +11,12 @@ triton = pytest.importorskip("triton")
 CASES = [(40, 32, {}), (32, 32, {"continued": True}), (7, 5, {"frames": False, "radius": 1}), (8, 8, {"events": 0})]
 
 
-def fresh_kernels():
-    """Triton decides whether to interpret a kernel when its module is imported."""
-    spec = importlib.util.find_spec("acgr.ops.kernels")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
 @pytest.mark.parametrize(("inputs", "outputs", "case"), CASES)
 def test_in_the_interpreter(inputs, outputs, case, monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    kernels = fresh_kernels()
+    kernels = fresh_kernels(monkeypatch, interpreted=True)[0]
     monkeypatch.setattr(kernels, "BLOCK_NODES", 64)
     monkeypatch.setattr(kernels, "MAX_SPLITS", 2)
     monkeypatch.setattr(sparse, "_backend", lambda *_: kernels)
-    # A value that a kernel forgets to write then shows.
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda self, *shape, **kw: self.new_full(shape, 99, **kw))
     assert_sparse_equals_dense(random_arguments(inputs, outputs, **case), 1e-5)
 
 
@@ -40,7 +28,7 @@ def test_compiles_for_sm_90(name, dtype, inputs, all_sources, tmp_path, monkeypa
     from triton.backends.compiler import GPUTarget
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    kernels = fresh_kernels()
+    kernels = fresh_kernels(monkeypatch, interpreted=False)[0]
     kernel, known = getattr(kernels, name), kernels.constants(5, inputs, 32)
     known |= {} if all_sources else {"gain": None, "frames": None}
     types = dict.fromkeys(["count", "planes", "plane", "padded_width"], "i32") | {"index": "*i32", "cells": "*i64"}
@@ -51,7 +39,7 @@ def test_compiles_for_sm_90(name, dtype, inputs, all_sources, tmp_path, monkeypa
     assert ("mma" in compiled.asm["ptx"]) == (dtype == "bf16")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 2e-2)])
 @pytest.mark.parametrize(("inputs", "outputs", "case"), CASES)
 def test_on_a_gpu(inputs, outputs, case, dtype, tolerance):

@@ -2,19 +2,20 @@ import pytest
 import torch
 from convolutions import assert_sparse_equals_dense, random_arguments
 
-from acgr.ops import chunked
+from acgr.ops import chunked, gathering
 
 
 @pytest.mark.parametrize(
     "case", [{}, {"frames": False}, {"continued": True}, {"radius": 1}, {"radius": 3}, {"events": 0}, {"events": 4000}]
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["Numba", "PyTorch"])
-def test_values_and_gradients_in_many_chunks(case, dtype, monkeypatch):
-    monkeypatch.setattr(chunked, "CHUNK_BYTES_PER_THREAD", 20_000)
+def test_values_and_gradients_in_many_chunks(case, dtype, monkeypatch, threads):
+    monkeypatch.setattr(gathering, "CHUNK_BYTES_PER_THREAD", 20_000)
+    monkeypatch.setattr(chunked, "CHUNK_BYTES", 20_000)
     assert_sparse_equals_dense(random_arguments(7, 5, dtype=dtype, **case), 1e-5)
 
 
-def test_bfloat16():
+def test_bfloat16(threads):
     assert_sparse_equals_dense(random_arguments(40, 32, dtype=torch.bfloat16), 2e-2)
 
 

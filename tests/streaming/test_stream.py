@@ -333,7 +333,6 @@ def test_two_streams_on_one_model_do_not_disturb_each_other():
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 2e-2)])
 @pytest.mark.parametrize("channels", [(32, 64, 128), (5, 7, 9)])
 def test_silence_and_bursts_at_a_real_size(channels, dtype, tolerance):
-    """Sizes at which a CPU changes between its own kernels, gathered products and whole planes."""
     torch.manual_seed(0)
     rng, model = np.random.default_rng(0), as_if_trained(acgr.ACGR(acgr.EncoderConfig(channels=channels)))
     counts = [3, 0, 1, 25, 30_000, 2, 3000, 3000, 3000, 3000, 1, 1, 1, 1, 1, 1, 8]

@@ -36,6 +36,10 @@ def recomputation(probe: Probe) -> Method:
 
 def on_built_graph(encoder: ACGR) -> Method:
     def prepare(window: Window) -> Callable[[], Sequence[Tensor]]:
+        if layer := encoder.fused:
+            state = layer.start(window)
+            built = layer.build(window, state)
+            return lambda: encoder.maps(layer.run(built, window, state))
         graph = encoder.build([window])
         return lambda: encoder.maps(encoder.encode_graph(replace(graph), (window.width, window.height)))
 
@@ -149,7 +153,7 @@ def with_spconv(encoder: Any) -> Method:
         graph, slices = encoder.build([window]), encoder.timing.slices
         features = _event_features(graph, inputs, encoder.dtype)
         places = torch.stack([graph.samples, graph.slices + slices, graph.rows, graph.columns], 1).int()
-        shape = [graph.voxels.last_slice + slices + 1, *graph.size]
+        shape = [graph.tail.slice + slices + 1, *graph.size]
         return lambda: [conv(spconv.SparseConvTensor(features, places, shape, 1)).features]
 
     return prepare

@@ -35,7 +35,7 @@ class Probe(Predictor[Sequence[Tensor]]):
         if not isinstance(self.model, Model):
             # As an encoder's own answer, a copy.
             return tuple(each.clone() for each in maps)
-        outputs = self.model.backend(maps, state.sensor, memories)
+        outputs = self.model.back_end(maps, state.sensor, memories)
         self.lap("back end")
         return self.finish(outputs, state.sensor)
 

@@ -156,7 +156,10 @@ class Bench:
         """A run of its own, because timing a stage waits for the device."""
         device, laps = model.device, []
         seconds: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(self.times)))
-        for query, answer in enumerate(self._replay(Probe(model, lambda stage: laps.append((stage, now(device)))))):
+        answers = self._replay(Probe(model, lambda stage: laps.append((stage, now(device)))))
+        # Those of the stream's own warm-up.
+        laps.clear()
+        for query, answer in enumerate(answers):
             began = now(device) - answer.latency
             seconds["all"][query] = answer.latency
             for stage, ended in laps:

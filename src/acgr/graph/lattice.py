@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from acgr.graph.keys import PATCH, find_keys
 from acgr.graph.timing import Timing
-from acgr.graph.voxels import PATCH, Voxels, find_voxels
+from acgr.graph.voxels import Tail, find_voxels, index_of
 from acgr.graph.window import Crop, Window
 
 FRAME_INPUTS = PATCH * PATCH * 3
+MANY_EVENTS = 100_000
+"""A GPU counts more than these itself, though the host must then wait for it."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Graph:
     frame_samples: Tensor
     frame_times: Tensor
 
-    voxels: Voxels
+    tail: Tail
     counts: Tensor
     """(N, 8): the events of each voxel, by row, column and polarity."""
     samples: Tensor
@@ -66,14 +69,16 @@ class Graph:
         batch, planes = self.index.shape[:2]
         return len(self.counts) / (batch * (planes - 2) * self.size[0] * self.size[1])
 
+    @property
+    def last_nodes(self) -> slice:
+        return slice(len(self.counts) - len(self.tail.cells), len(self.counts))
+
     @cached_property
     def early_events(self) -> tuple[Tensor, Tensor]:
-        """The event nodes that send messages to frame nodes, and the frame node in the cell of each."""
-        samples, slices, rows, columns = self.voxels.places
-        frames = np.where(self.framed, np.cumsum(self.framed) - 1, -1)[samples]
-        nodes = np.flatnonzero((slices < 0) & (frames >= 0))
-        cells = (frames[nodes] * self.size[0] + rows[nodes]) * self.size[1] + columns[nodes]
-        return torch.from_numpy(nodes).to(self.index.device), torch.from_numpy(cells).to(self.index.device)
+        """Which event nodes send messages to frame nodes, as (N, 1); and the frame node in the cell of each."""
+        frames = self.per_sample(torch.arange(1, len(self.patches) + 1, device=self.index.device))[self.samples] - 1
+        cells = (frames.clamp(min=0) * self.size[0] + self.rows) * self.size[1] + self.columns
+        return ((self.slices < 0) & (frames >= 0))[:, None], cells
 
     def pooled_cells(self, side: int) -> Tensor:
         """Each event node's place in flattened (B, h, w) planes whose cells are `side` by `side` of the lattice's."""
@@ -109,44 +114,46 @@ def build_graph(
 ) -> Graph:
     """Build the nodes of equally sized windows. `earlier` holds the same window's slices before these events."""
 
-    def uploaded(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device)
+    def uploaded(array: np.ndarray | Tensor) -> Tensor:
+        return torch.as_tensor(array, device=device)
 
-    voxels = find_voxels(windows, timing, radius, earlier.voxels if earlier else None)
+    on_device = not _is_host(device) and sum(len(window.events) for window in windows) > MANY_EVENTS
+    keys = find_keys(windows, timing, radius, device if on_device else None)
+    voxels = find_voxels(keys, radius, earlier.tail if earlier else None)
     size = (-(-windows[0].height // PATCH), -(-windows[0].width // PATCH))
     framed = {sample: window.frame for sample, window in enumerate(windows) if window.frame is not None}
     crops = np.array([window.crop or Crop(0, 0, window.width, window.height) for window in windows], np.float32)
     samples, slices, rows, columns = uploaded(voxels.places)
-    cells = uploaded(voxels.cells)
+    cells, index = uploaded(voxels.cells), voxels.index
+    if not on_device and not _is_host(device):
+        # It is mostly zeros, which are not worth uploading.
+        index = index_of(cells, cells.new_zeros(index.shape, dtype=torch.int32))
     return Graph(
         size=size,
         radius=radius,
         origin=uploaded(crops[:, 1::-1] / crops[:, :1:-1]),
         pixel=uploaded(1 / crops[:, :1:-1]),
-        patches=uploaded(_patches(list(framed.values()), size)),
+        patches=uploaded(patches_of(list(framed.values()), size)),
         framed=tuple(window.frame is not None for window in windows),
         frame_samples=uploaded(np.array(list(framed), np.int64)),
         frame_times=uploaded(np.array([-windows[each].frame_age / timing.window for each in framed], np.float32)),
-        voxels=voxels,
+        tail=voxels.tail,
         counts=uploaded(voxels.counts),
         samples=samples,
         slices=slices,
         rows=rows,
         columns=columns,
         times=(slices.float() + 0.5) / timing.slices,
-        index=uploaded(voxels.index) if device.type == "cpu" else _index(cells, voxels.index.shape),
+        index=uploaded(index),
         cells=cells,
     )
 
 
-def _index(cells: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """The index map again, on the device: it is mostly zeros, which are not worth uploading."""
-    index = cells.new_zeros(shape, dtype=torch.int32)
-    index.view(-1).index_copy_(0, cells, torch.arange(1, len(cells) + 1, dtype=torch.int32, device=cells.device))
-    return index
+def _is_host(device: torch.device) -> bool:
+    return device.type == "cpu"
 
 
-def _patches(frames: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:
+def patches_of(frames: list[np.ndarray], size: tuple[int, int]) -> np.ndarray:
     images = np.zeros((len(frames), size[0] * PATCH, size[1] * PATCH, 3), np.uint8)
     for image, frame in zip(images, frames, strict=True):
         image[: len(frame), : frame.shape[1]] = cv2.cvtColor(frame, cv2.COLOR_GRAY2RGB) if frame.ndim == 2 else frame

@@ -6,8 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from acgr.ops.changed import TrackedConv
-from acgr.ops.chunked import node_product
+from acgr.ops.changed import TrackedConv, worth_tracking
+
+FEW_NODES = 400
+
+
+def node_product(nodes: Tensor, matrix: Tensor) -> Tensor:
+    """`nodes @ matrix`. A CPU compiles a bfloat16 kernel for each new number of rows, which dwarfs a small product."""
+    if nodes.is_cpu and nodes.dtype == torch.bfloat16 and len(nodes) < FEW_NODES:
+        return (nodes.float() @ matrix.float()).bfloat16()
+    return nodes @ matrix
 
 
 class Norm(nn.modules.batchnorm._BatchNorm):
@@ -23,10 +31,16 @@ class Norm(nn.modules.batchnorm._BatchNorm):
 
 
 class Streamed(nn.Module):
-    """A module that may have a faster form for a stream on a CPU."""
+    """A module that may have faster forms for inference."""
+
+    def fuse(self) -> None:
+        """Take the form for frozen weights."""
 
     def ready_for_cpu(self) -> None:
-        """Take that form, once frozen. From then on the module serves one stream."""
+        """Take the form for a stream on a CPU, once frozen. From then on the module serves one stream."""
+
+    def ready_for_gpu(self) -> None:
+        """The same for a stream on CUDA."""
 
 
 class Normalised(Streamed):
@@ -115,9 +129,9 @@ class ConvBlock(Normalised):
         self.conv.bias = bias
 
     def ready_for_cpu(self) -> None:
-        self.tracked = TrackedConv(
-            self.conv.weight, self.conv.bias, self.conv.stride[0], self.activation is torch.relu_
-        )
+        if worth_tracking(self.conv.weight):
+            relu = self.activation is torch.relu_
+            self.tracked = TrackedConv(self.conv.weight, self.conv.bias, self.conv.stride[0], relu)
 
 
 def enlarge(maps: Tensor, factor: int, size: tuple[int, ...]) -> Tensor:

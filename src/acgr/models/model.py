@@ -14,6 +14,7 @@ from acgr.models.backends import BACKENDS
 from acgr.models.config import EncoderConfig, ModelConfig
 from acgr.models.front_ends import FRONT_ENDS
 from acgr.models.predictor import Predictor
+from acgr.models.replayed import Replayed
 
 Part = TypeVar("Part")
 
@@ -42,6 +43,7 @@ class Model(Predictor[Any]):
         self.timing = replace(self.encoder.timing, memory=self.backend.memory)
         self.score_threshold = 0.3
         self.origin = "untrained"
+        self.replayed: Replayed | None = None
 
     def forward(self, windows: Sequence[Window]) -> Any:
         """The back end's raw outputs for a batch, as `backend.loss` takes them."""
@@ -61,13 +63,25 @@ class Model(Predictor[Any]):
         return self.outputs(state, memories), state
 
     def outputs(self, state: Any, memories: Sequence[Tensor]) -> Any:
-        return self.backend(self.encoder.maps(state), state.sensor, memories)
+        return self.back_end(self.encoder.maps(state), state.sensor, memories)
+
+    def back_end(self, maps: Sequence[Tensor], sensor: tuple[int, int], memories: Sequence[Tensor]) -> Any:
+        if self.replayed is None:
+            return self.backend(maps, sensor, memories)
+        backend, count = self.backend, len(maps)
+        return self.replayed("outputs", lambda *held: backend(held[:count], sensor, held[count:]), [*maps, *memories])
+
+    def ready_for_gpu(self) -> None:
+        self.replayed = Replayed()
 
     def advance(self, window: Window, state: Any) -> Any:
         return self.encoder.advance(window, state)
 
     def remember(self, state: Any) -> Tensor:
-        return self.backend.remember(self.encoder.maps(state), state.sensor)
+        backend, maps, sensor = self.backend, self.encoder.maps(state), state.sensor
+        if self.replayed is None:
+            return backend.remember(maps, sensor)
+        return self.replayed("memory", lambda *held: backend.remember(held, sensor), maps).clone()
 
     def answer(self, state: Any, memories: Sequence[Tensor]) -> Any:
         return self.backend.result(self.outputs(state, memories), state.sensor, self.score_threshold)

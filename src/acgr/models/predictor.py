@@ -12,8 +12,9 @@ from torch import nn
 from acgr.devices import exact_float32
 from acgr.graph import Timing, Window, read_window
 from acgr.models.blocks import Normalised, Streamed
-from acgr.ops.product import has_onednn
+from acgr.ops.lanes import DTYPES
 from acgr.recordings import Alignment, Recording
+from acgr.recordings.events import pack_events
 from acgr.streaming import Stream
 
 Result = TypeVar("Result")
@@ -77,13 +78,23 @@ class Predictor(Streamed, Generic[Result]):
             dtype: The precision to compute in, if not the weights'.
         """
         frozen = self.frozen(dtype)
-        if has_onednn(next(frozen.parameters())):
-            for module in frozen.modules():
-                if isinstance(module, Streamed):
-                    module.ready_for_cpu()
+        frozen._ready_for_stream()
+        inference = _Inference(frozen)
+        stream = Stream(inference, width, height, alignment, hot_pixels)
+        inference.warm_up(width, height)
+        return stream
+
+    def _ready_for_stream(self) -> None:
+        # A module's parts come before it.
+        modules = [module for module in self.modules() if isinstance(module, Streamed)][::-1]
+        if self.device.type == "cuda":
+            for module in modules:
+                module.ready_for_gpu()
+        elif self.device.type == "cpu" and self.dtype in DTYPES:
+            for module in modules:
+                module.ready_for_cpu()
             # Once glibc has freed a block this large it keeps such memory, so a frame's maps cause no page faults.
             np.empty(31 << 20, np.uint8)
-        return Stream(_Inference(frozen), width, height, alignment, hot_pixels)
 
     def frozen(self, dtype: torch.dtype | None = None) -> Self:
         """A copy for inference only, with batch norm folded and look-up tables built."""
@@ -93,7 +104,10 @@ class Predictor(Streamed, Generic[Result]):
             for module in list(frozen.modules()):
                 if isinstance(module, Normalised) and not isinstance(module.norm, nn.Identity):
                     module.fold(dtype)
-        return frozen.requires_grad_(False).to(dtype)
+        for module in frozen.requires_grad_(False).to(dtype).modules():
+            if isinstance(module, Streamed):
+                module.fuse()
+        return frozen
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -113,18 +127,22 @@ class _Inference(Generic[Result]):
     def __init__(self, predictor: Predictor[Result]) -> None:
         self.timing, self._predictor, self._device = predictor.timing, predictor, predictor.device
 
+    def warm_up(self, width: int, height: int) -> None:
+        """Run every kind of update once, so that nothing compiles in the middle of the stream."""
+        events = pack_events(np.array([-1, 0]), *np.zeros((3, 2), int))
+        for frame in (None, np.zeros((height, width), np.uint8)):
+            state = self.advance(Window(width, height, 0, events[:1], frame), None)
+            state = self.advance(Window(width, height, 0, events[1:]), state)
+            self.answer(state, [self.remember(state)] * self.timing.memory if self.timing.memory else [])
+
     def advance(self, window: Window, state: Any) -> Any:
-        with torch.inference_mode():
-            return self._in_own_precision(self._predictor.advance, window, state)
+        return self._in_own_precision(self._predictor.advance, window, state)
 
     def remember(self, state: Any) -> Any:
-        with torch.no_grad():
-            return self._in_own_precision(self._predictor.remember, state)
+        return self._in_own_precision(self._predictor.remember, state)
 
     def answer(self, state: Any, memories: Sequence[Any]) -> Result:
-        # Not inference mode, whose tensors a user's own trainable layers would refuse.
-        with torch.no_grad():
-            return self._in_own_precision(self._predictor.answer, state, memories)
+        return self._in_own_precision(self._predictor.answer, state, memories)
 
     def _in_own_precision(self, work: Callable[..., Any], *arguments: Any) -> Any:
         """States outlive a call, so the caller's autocast must not change their type."""

@@ -1,131 +1,116 @@
 """A convolution that remembers its last input, and computes again only the cells that a change can reach."""
 
-from functools import cached_property
-
 import numpy as np
 import torch
-from numba import types, uint64
 from torch import Tensor
 
 from acgr.compiled import compiled
-from acgr.ops.gathering import as_bits
-from acgr.ops.product import FEW_PRODUCTS, Product, activation
+from acgr.ops.lanes import LANES, as_array, as_tensor, copied, copy_changes
+from acgr.ops.product import Matrix, even, multiply, packed, window_runs
+from acgr.threads import SHARED, on_threads, thread_count
 
-MAX_SHARE = 0.45
-"""With more of the cells changed, all are computed: gathered cells cost about twice as much each."""
-PATIENCE, LONGEST_REST = 2, 16
-"""When that happens more often in a row than this, changes are not looked for in the next calls."""
+WIDE = 100_000
+"""A convolution with more weights is deep in a network, where most cells change."""
+
+
+def worth_tracking(weight: Tensor) -> bool:
+    """Not a wide convolution if PyTorch is far faster on whole planes: with AMX, or threads that we cannot use."""
+    amx = weight.dtype == torch.bfloat16 and torch.cpu._is_amx_tile_supported()
+    return weight.numel() < WIDE or (SHARED and not amx)
+
+
+def as_plane(maps: Tensor) -> np.ndarray:
+    """(1, C, h, w) as (h, w, C)."""
+    return np.ascontiguousarray(as_array(maps)[0].transpose(1, 2, 0))
+
+
+def as_maps(plane: np.ndarray) -> Tensor:
+    return as_tensor(plane[None].transpose(0, 3, 1, 2))
 
 
 class TrackedConv:
-    """Equals `conv2d` with a padding of half the side, on a CPU, for one thread and without gradients.
+    """Equals `conv2d` with a padding of half the side, on a CPU, for one caller and without gradients.
 
-    It takes (1, C, h, w) maps of one size. Its weights are kept in oneDNN's layout, not reordered in every call.
+    It takes (1, C, h, w) maps, and saves work while their size stays the same.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, stride: int = 1, relu: bool = False) -> None:
-        self._weight, self._bias = weight, weight.new_zeros(len(weight)) if bias is None else bias
-        self._side, self._stride, self._relu, self._dtype = weight.shape[-1], stride, relu, weight.dtype
-        self._geometry = ([self._side // 2] * 2, [stride] * 2, [1, 1], 1)
-        self._shape: torch.Size | None = None
-
-    def _prepare(self, shape: torch.Size) -> None:
-        self._last: tuple[np.ndarray, np.ndarray] | None = None
-        self._misses = self._rest = 0
-        self._packed = torch.ops.mkldnn._reorder_convolution_weight(self._weight.contiguous(), *self._geometry, shape)
-        self._size = (-(-shape[2] // self._stride), -(-shape[3] // self._stride))
-        self._cells = self._size[0] * self._size[1]
-        self._small, self._shape = self._cells * self._weight.numel() <= FEW_PRODUCTS, shape
-
-    @cached_property
-    def _product(self) -> Product:
-        return Product(self._weight.permute(0, 2, 3, 1).flatten(1), self._bias)
+        self._matrix = packed(weight.permute(2, 3, 1, 0), bias, relu)
+        self._side, self._stride, self._dtype = weight.shape[-1], stride, weight.dtype
+        self._shape: tuple[int, ...] = ()
 
     def __call__(self, maps: Tensor) -> Tensor:
-        if maps.shape != self._shape:
-            self._prepare(maps.shape)
-        if self._rest:
-            self._rest -= 1
-            return self._whole(maps)
-        plane = _plane(maps)
-        if self._small and self._side == self._stride == 1:
-            return self._maps(self._product.of_few(plane.reshape(self._cells, -1), self._relu))
-        # If this call is interrupted, the next one starts afresh.
-        last, self._last = self._last, None
-        if last is None:
-            seen, missed = plane.copy(), True
-        else:
-            seen, rows = last
-            cells = _take_changes(plane.view(np.uint8), seen.view(np.uint8), self._side, self._stride)
-            missed = len(cells) > MAX_SHARE * len(rows) and not self._small
-            self._misses = self._misses + 1 if missed else 0
-            if self._misses > PATIENCE:
-                self._rest = min(self._misses, LONGEST_REST)
-                return self._whole(maps)
-        if missed:
-            rows = _plane(self._whole(maps)).reshape(self._cells, -1)
-        else:
-            self._update(rows, seen, cells)
-        self._last = seen, rows
         # The caller may change its copy in place.
-        return self._maps(rows.copy())
+        return as_maps(copied(self.of_plane(as_plane(maps))))
 
-    def _whole(self, maps: Tensor) -> Tensor:
-        maps = maps.contiguous(memory_format=torch.channels_last)
-        convolve = torch.ops.mkldnn._convolution_pointwise.default
-        return convolve(maps, self._packed, self._bias, *self._geometry, activation(self._relu), [], "")
-
-    def _update(self, rows: np.ndarray, plane: np.ndarray, cells: np.ndarray) -> None:
-        product = self._product
-        for start in range(0, len(cells), len(product.rows)):
-            chunk = cells[start : start + len(product.rows)]
-            _gather(plane.view(np.uint8), chunk, self._side, self._stride, product.rows.view(np.uint8))
-            rows[chunk] = product(len(chunk), self._relu)
-
-    def _maps(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(rows.reshape(1, *self._size, -1).transpose(0, 3, 1, 2)).view(self._dtype)
+    def of_plane(self, plane: np.ndarray) -> np.ndarray:
+        """From (h, w, in) to (h, w, out), which is only for reading, and holds until the next call."""
+        fresh = plane.shape != self._shape
+        if fresh:
+            (height, width, channels), self._shape, margin = plane.shape, (), self._side - 1
+            size = (-(-height // self._stride), -(-width // self._stride))
+            # PyTorch's memory starts on a cache line, so that threads share few.
+            self._seen = as_array(torch.zeros(height + margin, width + margin, even(channels), dtype=self._dtype))
+            self._out = as_array(torch.empty(*size, self._matrix.columns, dtype=self._dtype))
+        _update(plane, self._seen, self._out, *self._matrix, self._stride, fresh, thread_count())
+        self._shape = plane.shape
+        return self._out
 
 
-def _plane(maps: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(as_bits(maps).squeeze(0).transpose(1, 2, 0))
+@compiled()
+def _update(
+    plane: np.ndarray,
+    seen: np.ndarray,
+    out: np.ndarray,
+    blocks: np.ndarray,
+    bias: np.ndarray,
+    columns: int,
+    least: float,
+    stride: int,
+    fresh: bool,
+    threads: int,
+) -> int:
+    """Bring the padded plane `seen` and its convolution `out` up to `plane`. Returns how many cells were computed."""
+    height, width, pitch = seen.shape
+    side = height - len(plane) + 1
+    # A narrow 1x1 convolution costs no more than looking for changes.
+    untracked = seen.shape == plane.shape and len(blocks) <= 2
+    changed = np.full((height, width), fresh or untracked)
+    if untracked:
+        seen = plane
+    else:
+        _take_changes(threads, len(plane), (plane, seen, changed))
 
-
-_INT, _PLANE = types.int64, types.uint8[:, :, ::1]
-
-
-@compiled(_INT[::1](_PLANE, _PLANE, _INT, _INT))
-def _take_changes(plane: np.ndarray, last: np.ndarray, side: int, stride: int) -> np.ndarray:
-    """Bring `last` up to `plane`, both (h, w, bytes), and list the output cells that read a cell which differed."""
-    height, width, size = plane.shape
-    new, old, radius = plane.ravel(), last.ravel(), side // 2
-    reached = np.zeros((-(-height // stride), -(-width // stride)), np.bool_)
-    for y in range(height):
+    starts, targets = np.empty(out.shape[0] * out.shape[1], np.int64), np.empty(out.shape[0] * out.shape[1], np.int64)
+    count, in_column = 0, np.zeros(width + 1, np.int64)
+    for row in range(out.shape[0]):
         for x in range(width):
-            start, difference = uint64((y * width + x) * size), np.uint8(0)
-            for step in range(np.uint64(size)):
-                difference = np.uint8(difference | (new[start + step] ^ old[start + step]))
-                old[start + step] = new[start + step]
-            if difference:
-                for row in range(max(-((radius - y) // stride), 0), min((y + radius) // stride + 1, len(reached))):
-                    first, stop = max(-((radius - x) // stride), 0), min((x + radius) // stride + 1, reached.shape[1])
-                    for column in range(first, stop):
-                        reached[row, column] = True
-    return np.flatnonzero(reached)
+            found = False
+            for y in range(row * stride, row * stride + side):
+                found |= changed[y, x]
+            in_column[x + 1] = in_column[x] + found
+        for column in range(out.shape[1]):
+            starts[count] = (row * width + column) * stride * pitch
+            targets[count] = (row * out.shape[1] + column) * columns
+            count += in_column[column * stride + side] > in_column[column * stride]
+    matrix, runs = Matrix(blocks, bias, columns, least), window_runs(side, width, pitch)
+    multiply(seen.ravel(), starts[:count], runs, matrix, out.ravel(), targets[:count], threads)
+    return count
 
 
-@compiled((_PLANE, _INT[::1], _INT, _INT, types.uint8[:, ::1]))
-def _gather(plane: np.ndarray, cells: np.ndarray, side: int, stride: int, windows: np.ndarray) -> None:
-    """Copy the window of each output cell into a row, with zeros outside the plane."""
-    height, width, size = plane.shape
-    source, target = plane.ravel(), windows.ravel()
-    for number, cell in enumerate(cells):
-        row, column = divmod(cell, -(-width // stride))
-        top, left = row * stride - side // 2, column * stride - side // 2
-        first, stop = max(left, 0), min(left + side, width)
-        if stop - first < side or top < 0 or top + side > height:
-            windows[number] = 0
-        for y in range(max(top, 0), min(top + side, height)):
-            start = uint64((y * width + first) * size)
-            place = uint64(((number * side + y - top) * side + first - left) * size)
-            for step in range(np.uint64((stop - first) * size)):
-                target[place + step] = source[start + step]
+@on_threads
+def _take_changes(y: int, thread: int, plane: np.ndarray, seen: np.ndarray, changed: np.ndarray) -> None:
+    height, width, channels = plane.shape
+    radius = (len(seen) - height) // 2
+    for x in range(width):
+        source, target = (y * width + x) * channels, ((y + radius) * seen.shape[1] + x + radius) * seen.shape[2]
+        differs = False
+        if channels >= LANES:
+            for first in range(0, channels, LANES):
+                channel = min(first, channels - LANES)
+                differs |= copy_changes(seen, target + channel, plane, source + channel)
+        else:
+            for channel in range(channels):
+                differs |= seen[y + radius, x + radius, channel] != plane[y, x, channel]
+                seen[y + radius, x + radius, channel] = plane[y, x, channel]
+        changed[y + radius, x + radius] |= differs

@@ -1,71 +1,149 @@
-"""Gathering neighbourhoods on a CPU, in one pass each. bfloat16 is handled as its bits, which NumPy can hold."""
+"""The sparse convolution on a CPU: a few nodes' neighbours are summed, and multiplied while they are in the cache."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import types, uint32, uint64
 from torch import Tensor
 
-from acgr.compiled import compiled
+from acgr.compiled import compiled, inner
+from acgr.ops.lanes import DTYPES, LANES, as_array, as_tensor, floats, load, multiply_add, store
+from acgr.ops.product import TILE, Matrix, even, multiply_tile, packed
+from acgr.threads import on_threads, thread_count
 
-DTYPES = (torch.float32, torch.bfloat16)
-
-_INT, _FLOATS = types.int64, types.float32[::1]
-BITS = (types.uint32[::1], types.uint16[::1])
-
-
-def as_bits(tensor: Tensor) -> np.ndarray:
-    """The tensor's own memory."""
-    return tensor.view(torch.uint32 if tensor.dtype == torch.float32 else torch.uint16).numpy()
+TASK_NODES = 4 * TILE
+CHUNK_BYTES_PER_THREAD = 1 << 20
+NO_GAIN = np.empty(0, np.float32)
 
 
-# Indices are unsigned throughout: a check for negative ones would keep the loops from being vectorised.
-@compiled(
-    [(each, _FLOATS, _FLOATS, each, types.int32[:, :, :, ::1], _INT[::1], _INT, _INT, _INT) for each in BITS],
-)
-def sum_neighbours(
-    out: np.ndarray,
-    events: np.ndarray,
-    gain: np.ndarray,
-    frames: np.ndarray,
-    index: np.ndarray,
-    cells: np.ndarray,
+class Sources(NamedTuple):
+    """What `sparse_conv` sums: a row for each node or cell. An empty gain leaves its edges out."""
+
+    events: np.ndarray
+    """From `node_rows`."""
+    previous_gain: np.ndarray
+    frames: np.ndarray
+    frame_gain: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
+    side: int
+
+
+def node_rows(count: int, pitch: int, dtype: Any) -> np.ndarray:
+    """Zeros for `count` nodes. Row 0 stands for an empty voxel, and the rows after the nodes may be read too."""
+    return np.zeros((1 + count + -(-LANES // pitch), pitch), dtype)
+
+
+def convolve(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    weight: Tensor,
+    index: Tensor,
+    cells: Tensor,
+    count: int,
+) -> Tensor:
+    out, sources = (
+        events.new_empty(count, weight.shape[-1]),
+        _sources(events, previous_gain, frames, index, len(weight)),
+    )
+    convolve_nodes(sources, cells.contiguous().numpy()[:count], packed(weight), as_array(out), thread_count())
+    return out
+
+
+def weight_gradient(
+    events: Tensor,
+    previous_gain: Tensor | None,
+    frames: Tensor | None,
+    grad: Tensor,
+    index: Tensor,
+    cells: Tensor,
     side: int,
-    channels: int,
-    taps: int,
-) -> None:
-    """For each of `cells`, the sum of the sources at every offset. An empty `gain` or `frames` leaves those out.
+) -> Tensor:
+    sources, places = _sources(events, previous_gain, frames, index, side), cells.contiguous().numpy()[: len(grad)]
+    depth = side * side * sources.events.shape[1]
+    step = CHUNK_BYTES_PER_THREAD * thread_count() // (depth * events.element_size()) + 1
+    sums, total = events.new_empty(step, depth + LANES), grad.new_zeros(depth, grad.shape[1], dtype=torch.float32)
+    for start in range(0, len(grad), step):
+        chunk = places[start : start + step]
+        _gather_chunk(sources, chunk, as_array(sums), thread_count())
+        total += sums[: len(chunk), :depth].T @ grad[start : start + step]
+    return total.view(side, side, -1, grad.shape[1])[:, :, : events.shape[1]].to(grad.dtype).contiguous()
 
-    A row of `out` has `taps` times `channels` values. One tap more than there are offsets holds the node itself.
-    """
-    width, voxels = index.shape[3], index.ravel()
-    plane, shift = index.shape[2] * width, uint32(32 - 8 * out.itemsize)
-    wide, run = uint64(channels), uint64(side * channels)
-    sums = np.empty(taps * channels, np.float32)
-    sum_bits = sums.view(np.uint32)
-    for node, cell in enumerate(cells):
-        corner = cell - side // 2 * (width + 1)
-        if len(frames):
-            frame_corner = cell // (plane * index.shape[1]) * plane + corner % plane
-            for dy in range(side):
-                source, target = uint64((frame_corner + dy * width) * channels), uint64(dy) * run
-                for step in range(run):
-                    sum_bits[target + step] = uint32(frames[source + step]) << shift
-        else:
-            sums[:] = 0
-        for dy in range(side):
-            for dx in range(side):
-                voxel, tap = corner + dy * width + dx, uint64((dy * side + dx) * channels)
-                same, before = voxels[uint64(voxel)], voxels[uint64(voxel - plane)] * (len(gain) > 0)
-                if same:
-                    for step in range(wide):
-                        sums[tap + step] += events[uint64(same - 1) * wide + step]
-                if before:
-                    for step in range(wide):
-                        sums[tap + step] += events[uint64(before - 1) * wide + step] * gain[step]
-        if taps > side * side:
-            source, target = uint64(voxels[uint64(cell)] - 1) * wide, uint64(side) * run
-            for step in range(wide):
-                sums[target + step] = events[source + step]
-        half, target = uint32((1 << shift) >> 1), uint64(node * len(sums))
-        for step in range(uint64(len(sums))):
-            out[target + step] = uint32(sum_bits[step] + half) >> shift
+
+def _sources(events: Tensor, previous_gain: Tensor | None, frames: Tensor | None, index: Tensor, side: int) -> Sources:
+    def rows(nodes: Tensor) -> np.ndarray:
+        array = node_rows(len(nodes), even(nodes.shape[1]), DTYPES[nodes.dtype])
+        as_tensor(array)[1 : len(nodes) + 1, : nodes.shape[1]] = nodes.detach()
+        return array
+
+    nodes, gain = rows(events), NO_GAIN if previous_gain is None else floats(previous_gain)
+    planes = nodes if frames is None else rows(frames.flatten(0, 2))[1:]
+    frame_gain = NO_GAIN if frames is None else floats(torch.ones(events.shape[1]))
+    return Sources(nodes, gain, planes, frame_gain, index.contiguous().numpy(), side)
+
+
+@inner
+def _sum_neighbours(sources: Sources, cell: int, with_root: bool, out: np.ndarray, place: int) -> None:
+    """Write the sum at each offset, and then the node itself. Up to `LANES` values after them are overwritten."""
+    events, previous_gain, frames, frame_gain, index, side = sources
+    voxels, width, pitch = index.flat, index.shape[3], events.shape[1]
+    plane = index.shape[2] * width
+    corner = cell - side // 2 * (width + 1)
+    to_frame = cell // (plane * index.shape[1]) * plane - cell // plane * plane
+    for dy in range(side):
+        for voxel in range(corner + dy * width, corner + dy * width + side):
+            same = voxels[voxel] * pitch
+            before = voxels[voxel - plane] * pitch if len(previous_gain) else 0
+            for first in range(0, pitch, LANES):
+                total = load(events, same + first)
+                if len(previous_gain):
+                    total = multiply_add(load(events, before + first), load(previous_gain, first), total)
+                if len(frame_gain):
+                    total = multiply_add(
+                        load(frames, (voxel + to_frame) * pitch + first), load(frame_gain, first), total
+                    )
+                store(out, place + first, total, LANES)
+            place += pitch
+    for first in range(0, pitch if with_root else 0, LANES):
+        store(out, place + first, load(events, voxels[cell] * pitch + first), LANES)
+
+
+@compiled()
+def convolve_nodes(sources: Sources, cells: np.ndarray, matrix: Matrix, out: np.ndarray, threads: int) -> None:
+    """Write a row of `out` for each of `cells`. A `matrix` with one tap more than there are offsets has the root's."""
+    depth = matrix.blocks.shape[1] // LANES
+    sums = np.empty((threads, TILE * depth + 2 * LANES), out.dtype)
+    tiles = np.arange(TILE) * depth, np.array([[0, depth]]), np.arange(len(cells)) * out.shape[1]
+    _convolve_nodes(threads, -(-len(cells) // TASK_NODES), (sources, cells, matrix, out, sums, *tiles))
+
+
+@on_threads
+def _convolve_nodes(
+    task: int,
+    thread: int,
+    sources: Sources,
+    cells: np.ndarray,
+    matrix: Matrix,
+    out: np.ndarray,
+    sums: np.ndarray,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    with_root = runs[0, 1] > sources.side**2 * sources.events.shape[1]
+    for first in range(task * TASK_NODES, min((task + 1) * TASK_NODES, len(cells)), TILE):
+        for row in range(min(TILE, len(cells) - first)):
+            _sum_neighbours(sources, cells[first + row], with_root, sums[thread], starts[row])
+        for block in range(len(matrix.blocks)):
+            multiply_tile(sums[thread], starts, runs, matrix, block, out, targets[first:])
+
+
+@compiled()
+def _gather_chunk(sources: Sources, cells: np.ndarray, sums: np.ndarray, threads: int) -> None:
+    _gather(threads, -(-len(cells) // TASK_NODES), (sources, cells, sums))
+
+
+@on_threads
+def _gather(task: int, thread: int, sources: Sources, cells: np.ndarray, sums: np.ndarray) -> None:
+    for node in range(task * TASK_NODES, min((task + 1) * TASK_NODES, len(cells))):
+        _sum_neighbours(sources, cells[node], False, sums, node * sums.shape[1])

@@ -19,6 +19,8 @@ def _neighbours(
     gain: tl.tensor,
     frames: tl.tensor,
     index: tl.tensor,
+    earlier: tl.tensor,
+    earlier_index: tl.tensor,
     cell: tl.tensor,
     frame_cell: tl.tensor,
     live: tl.tensor,
@@ -26,16 +28,73 @@ def _neighbours(
     channel: tl.tensor,
     IN: tl.constexpr,
 ) -> tl.tensor:
-    """The sum of the sources in `cell`, in the slice before it and in the frame: (nodes, channels)."""
+    """The sum of the sources in `cell`, in the slice before it and in the frame: (nodes, channels).
+
+    With `earlier`, plane 0 is `earlier_index`, and its nodes are there.
+    """
     wanted = (channel < IN)[None, :]
-    row = tl.load(index + cell, mask=live, other=0).to(tl.int64)[:, None]
-    total = tl.load(events + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
-    if gain is not None:
-        row = tl.load(index + cell - plane, mask=live, other=0).to(tl.int64)[:, None]
-        before = tl.load(events + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
-        total += before * tl.load(gain + channel[None, :], mask=wanted, other=0.0)
     if frames is not None:
-        total += tl.load(frames + frame_cell[:, None] * IN + channel[None, :], mask=live[:, None] & wanted, other=0.0)
+        total = tl.load(frames + frame_cell[:, None] * IN + channel[None, :], mask=live[:, None] & wanted, other=0.0)
+    if events is not None:
+        row = tl.load(index + cell, mask=live, other=0).to(tl.int64)[:, None]
+        same = tl.load(events + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
+        if gain is not None:
+            voxel, nodes = index + cell - plane, events
+            if earlier is not None:
+                voxel = tl.where(cell < 2 * plane, earlier_index + cell - plane, voxel)
+                nodes = tl.where(cell < 2 * plane, earlier, events)[:, None]
+            row = tl.load(voxel, mask=live, other=0).to(tl.int64)[:, None]
+            before = tl.load(nodes + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
+            same += before * tl.load(gain + channel[None, :], mask=wanted, other=0.0)
+        total = same if frames is None else total + same
+    return total
+
+
+@triton.jit
+def sum_over_edges(
+    events: tl.tensor,
+    gain: tl.tensor,
+    frames: tl.tensor,
+    index: tl.tensor,
+    earlier: tl.tensor,
+    earlier_index: tl.tensor,
+    weight: tl.tensor,
+    cell: tl.tensor,
+    frame_cell: tl.tensor,
+    live: tl.tensor,
+    plane: tl.tensor,
+    padded_width: tl.tensor,
+    SIDE: tl.constexpr,
+    IN: tl.constexpr,
+    OUT: tl.constexpr,
+    BLOCK_NODES: tl.constexpr,
+    BLOCK_IN: tl.constexpr,
+    BLOCK_OUT: tl.constexpr,
+    PRECISION: tl.constexpr,
+) -> tl.tensor:
+    output = tl.arange(0, BLOCK_OUT)[None, :]
+    total = tl.full((BLOCK_NODES, BLOCK_OUT), 0, tl.float32)
+    for tap in range(SIDE * SIDE):
+        step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
+        for first in tl.static_range(0, IN, BLOCK_IN):
+            channel = first + tl.arange(0, BLOCK_IN)
+            sources = _neighbours(
+                events,
+                gain,
+                frames,
+                index,
+                earlier,
+                earlier_index,
+                cell + step,
+                frame_cell + step,
+                live,
+                plane,
+                channel,
+                IN,
+            )
+            inside = (channel[:, None] < IN) & (output < OUT)
+            matrix = tl.load(weight + (tap * IN + channel[:, None]) * OUT + output, mask=inside, other=0.0)
+            total = tl.dot(sources, matrix, total, input_precision=PRECISION)
     return total
 
 
@@ -64,16 +123,11 @@ def convolve_kernel(
     live = node < count
     cell = tl.load(cells + node, mask=live, other=0)
     frame_cell = cell // plane // planes * plane + cell % plane
+    total = sum_over_edges(
+        events, gain, frames, index, None, None, weight, cell, frame_cell, live, plane, padded_width,
+        SIDE, IN, OUT, BLOCK_NODES, BLOCK_IN, BLOCK_OUT, PRECISION,
+    )  # fmt: skip
     output = tl.arange(0, BLOCK_OUT)[None, :]
-    total = tl.full((BLOCK_NODES, BLOCK_OUT), 0, tl.float32)
-    for tap in range(SIDE * SIDE):
-        step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
-        for first in tl.static_range(0, IN, BLOCK_IN):
-            channel = first + tl.arange(0, BLOCK_IN)
-            sources = _neighbours(events, gain, frames, index, cell + step, frame_cell + step, live, plane, channel, IN)
-            inside = (channel[:, None] < IN) & (output < OUT)
-            matrix = tl.load(weight + (tap * IN + channel[:, None]) * OUT + output, mask=inside, other=0.0)
-            total = tl.dot(sources, matrix, total, input_precision=PRECISION)
     tl.store(out + node[:, None] * OUT + output, total.to(out.dtype.element_ty), mask=live[:, None] & (output < OUT))
 
 
@@ -109,7 +163,9 @@ def weight_gradient_kernel(
         live = node < count
         cell = tl.load(cells + node, mask=live, other=0)
         frame_cell = cell // plane // planes * plane + cell % plane
-        sources = _neighbours(events, gain, frames, index, cell + step, frame_cell + step, live, plane, channel, IN)
+        sources = _neighbours(
+            events, gain, frames, index, None, None, cell + step, frame_cell + step, live, plane, channel, IN
+        )
         upstream = tl.load(grad + node[:, None] * OUT + output, mask=live[:, None] & (output < OUT), other=0.0)
         total = tl.dot(tl.trans(sources), upstream, total, input_precision=PRECISION)
     place = ((split * SIDE * SIDE + tap) * IN + channel[:, None]) * OUT + output

@@ -1,79 +1,120 @@
-"""Gathered rows times a fixed matrix, on a CPU. A call of oneDNN costs as much as a few million products."""
+"""Rows that lie anywhere in an array, times a fixed matrix, on a CPU. So a convolution copies no windows."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import types, uint32
+import torch.nn.functional as F
 from torch import Tensor
 
-from acgr.compiled import compiled
-from acgr.ops.chunked import chunk_rows, padded_rows
-from acgr.ops.gathering import BITS, DTYPES, as_bits
+from acgr.compiled import compiled, inner
+from acgr.ops.lanes import LANES, add_products, as_array, floats, load, maximum, spread, store
+from acgr.threads import on_threads
 
-FEW_PRODUCTS = 3_000_000
-OUTPUT_MULTIPLE = 4
-
-
-def has_onednn(weight: Tensor) -> bool:
-    if not (weight.is_cpu and weight.dtype in DTYPES and torch.backends.mkldnn.is_available()):
-        return False
-    return weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+TILE = 6
+"""Rows that are multiplied at once. Their sums fill twelve registers, and some CPUs have sixteen."""
+TASK_PRODUCTS = 1 << 20
+"""A thread takes about this much at a time, which is ten microseconds' work."""
 
 
-class Product:
-    """`rows @ matrix.T + bias`, for one thread. The caller fills `rows`, which are bits in the matrix's precision."""
-
-    def __init__(self, matrix: Tensor, bias: Tensor) -> None:
-        self._packed, self._bias = torch.ops.mkldnn._reorder_linear_weight(matrix.contiguous(), 256), bias
-        self._rows = matrix.new_empty(chunk_rows(matrix.shape[1], matrix), matrix.shape[1])
-        self.rows = as_bits(self._rows)
-        self._few_rows = FEW_PRODUCTS // matrix.numel()
-        padded = np.pad(matrix.float().numpy(), ((0, -len(matrix) % OUTPUT_MULTIPLE), (0, 0)))
-        self._floats = np.ascontiguousarray(padded), bias.float().numpy()
-
-    def __call__(self, count: int, relu: bool) -> np.ndarray:
-        """The bits of the first `count` rows' results."""
-        if count <= self._few_rows:
-            return self.of_few(self.rows[:count], relu)
-        rows = self._rows[: padded_rows(count)]
-        out = torch.ops.mkldnn._linear_pointwise.default(rows, self._packed, self._bias, activation(relu), [], "")
-        return as_bits(out)[:count]
-
-    def of_few(self, rows: np.ndarray, relu: bool) -> np.ndarray:
-        return _multiply(rows, *self._floats, relu)
+class Matrix(NamedTuple):
+    blocks: np.ndarray
+    """Each `LANES` columns, in the order that `add_products` reads them."""
+    bias: np.ndarray
+    columns: int
+    least: float
+    """Results are raised to this: zero for a ReLU."""
 
 
-def activation(relu: bool) -> str:
-    return "relu" if relu else "none"
+def even(channels: int) -> int:
+    """Values are multiplied in pairs, so a node is stored with this many."""
+    return channels + channels % 2
 
 
-@compiled(
-    [(each.dtype[:, ::1], types.float32[:, ::1], types.float32[::1], types.boolean) for each in BITS],
-    fastmath={"reassoc", "contract"},
-)
-def _multiply(rows: np.ndarray, matrix: np.ndarray, bias: np.ndarray, relu: bool) -> np.ndarray:
-    """Two rows by four outputs at a time, so that each value that is loaded is used more than once."""
-    count, size = rows.shape
-    out = np.empty((count, len(bias)), rows.dtype)
-    pair, sums = np.zeros((2, size), np.float32), np.empty((2, len(matrix)), np.float32)
-    pair_bits, sum_bits, shift = pair.view(np.uint32), sums.view(np.uint32), uint32(32 - 8 * rows.itemsize)
-    for first in range(0, count, 2):
-        for row in range(min(2, count - first)):
-            for step in range(size):
-                pair_bits[row, step] = uint32(rows[uint32(first + row), step]) << shift
-        for column in range(0, len(matrix), OUTPUT_MULTIPLE):
-            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = np.float32(0)
-            for step in range(size):
-                a, b = pair[0, step], pair[1, step]
-                w0, w1 = matrix[column, step], matrix[column + 1, step]
-                w2, w3 = matrix[column + 2, step], matrix[column + 3, step]
-                a0, a1, a2, a3 = a0 + a * w0, a1 + a * w1, a2 + a * w2, a3 + a * w3
-                b0, b1, b2, b3 = b0 + b * w0, b1 + b * w1, b2 + b * w2, b3 + b * w3
-            sums[0, column], sums[0, column + 1], sums[0, column + 2], sums[0, column + 3] = a0, a1, a2, a3
-            sums[1, column], sums[1, column + 1], sums[1, column + 2], sums[1, column + 3] = b0, b1, b2, b3
-        for row in range(min(2, count - first)):
-            for column in range(len(bias)):
-                total = sums[row, column] + bias[column]
-                sums[row, column] = np.float32(0) if relu and total <= 0 else total
-            for column in range(len(bias)):
-                out[first + row, column] = uint32(sum_bits[row, column] + uint32((1 << shift) >> 1)) >> shift
-    return out
+def packed(table: Tensor, bias: Tensor | None = None, relu: bool = False) -> Matrix:
+    """From (..., in, out) weights, for rows of `even(in)` values at each of the leading places."""
+    inputs, columns = table.shape[-2:]
+    matrix = F.pad(table.detach(), (0, -columns % LANES, 0, even(inputs) - inputs)).flatten(0, -2)
+    blocks = matrix.unflatten(1, (-1, LANES)).unflatten(0, (-1, 4 // table.element_size())).permute(2, 0, 3, 1)
+    bias = torch.zeros(columns) if bias is None else bias
+    return Matrix(
+        as_array(blocks.contiguous()).reshape(len(blocks), -1), floats(bias), columns, 0.0 if relu else -np.inf
+    )
+
+
+@compiled()
+def window_runs(side: int, width: int, pitch: int) -> np.ndarray:
+    """The runs of a window in a plane that is `width` cells wide."""
+    runs = np.full((side, 2), side * pitch)
+    for dy in range(side):
+        runs[dy, 0] = dy * width * pitch
+    return runs
+
+
+@inner
+def multiply_tile(
+    source: np.ndarray,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    matrix: Matrix,
+    block: int,
+    out: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """One block of columns, for the first `TILE` of the `targets` or all of fewer."""
+    weights, last, step = matrix.blocks, len(targets) - 1, 4 // source.itemsize
+    s0 = s1 = s2 = s3 = s4 = s5 = load(matrix.bias, block * LANES)
+    r0, r1, r2 = starts[0], starts[min(1, last)], starts[min(2, last)]
+    r3, r4, r5 = starts[min(3, last)], starts[min(4, last)], starts[min(5, last)]
+    at = block * weights.shape[1]
+    for run in range(len(runs)):
+        place = runs[run, 0]
+        for _ in range(runs[run, 1] // step):
+            s0 = add_products(s0, source, r0 + place, weights, at)
+            s1 = add_products(s1, source, r1 + place, weights, at)
+            s2 = add_products(s2, source, r2 + place, weights, at)
+            s3 = add_products(s3, source, r3 + place, weights, at)
+            s4 = add_products(s4, source, r4 + place, weights, at)
+            s5 = add_products(s5, source, r5 + place, weights, at)
+            place, at = place + step, at + step * LANES
+    sums, column = (s0, s1, s2, s3, s4, s5), block * LANES
+    for row in range(min(TILE, len(targets))):
+        store(out, targets[row] + column, maximum(sums[row], spread(matrix.least)), matrix.columns - column)
+
+
+@compiled()
+def multiply(
+    source: np.ndarray,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    matrix: Matrix,
+    out: np.ndarray,
+    targets: np.ndarray,
+    threads: int,
+) -> None:
+    """Write each row's result at its place in `targets`. A row is the (offset, length) `runs` from its start."""
+    rows = max(TASK_PRODUCTS // (TILE * matrix.blocks.shape[1]), 1) * TILE
+    shares = -(-len(starts) // rows)
+    _multiply(threads, shares * len(matrix.blocks), (source, starts, runs, matrix, out, targets, rows, shares))
+
+
+@on_threads
+def _multiply(
+    task: int,
+    thread: int,
+    source: np.ndarray,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    matrix: Matrix,
+    out: np.ndarray,
+    targets: np.ndarray,
+    rows: int,
+    shares: int,
+) -> None:
+    # Threads divide the larger of the two between them.
+    if matrix.blocks.size > source.size:
+        block, share = divmod(task, shares)
+    else:
+        share, block = divmod(task, len(matrix.blocks))
+    for first in range(share * rows, min((share + 1) * rows, len(starts)), TILE):
+        multiply_tile(source, starts[first:], runs, matrix, block, out, targets[first:])

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from acgr.ops import chunked
+from acgr.ops import chunked, gathering
 from acgr.ops.dense import plane_conv
+from acgr.ops.lanes import DTYPES
 
 CHANNEL_MULTIPLE = 8
 """Rows of a multiple of this many channels are gathered with whole vector loads, several times faster."""
@@ -50,12 +51,17 @@ def sparse_conv(
     return torch.ops.acgr.sparse_conv.default(events, previous_gain, frames, weight, index, cells, count)
 
 
+def has_triton(device: torch.device, dtype: torch.dtype) -> bool:
+    """Triton supports compute capability 8.0 and later."""
+    usable = device.type == "cuda" and dtype != torch.float64 and find_spec("triton") is not None
+    return usable and torch.cuda.get_device_capability(device)[0] >= 8
+
+
 @cache
 def _backend(device: torch.device, dtype: torch.dtype) -> ModuleType:
-    if device.type == "cuda" and dtype != torch.float64 and find_spec("triton"):
-        # Triton supports compute capability 8.0 and later.
-        return import_module("acgr.ops.kernels") if torch.cuda.get_device_capability(device)[0] >= 8 else chunked
-    return chunked
+    if has_triton(device, dtype):
+        return import_module("acgr.ops.kernels")
+    return gathering if device.type == "cpu" and dtype in DTYPES else chunked
 
 
 @torch.library.impl("acgr::sparse_conv", "default")

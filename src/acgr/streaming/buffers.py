@@ -7,8 +7,8 @@ from numba import types
 
 from acgr.compiled import compiled
 from acgr.errors import StreamError
-from acgr.graph.voxels import COLUMNS, columns
-from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, between, in_time_order
+from acgr.graph.keys import WORDS, pixel_of, words
+from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
 MAX_FRAME_BYTES = 1 << 30
@@ -18,55 +18,62 @@ _ADVICE = "call predict() at a later time to move the stream on, then add this a
 def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
     """A caller's events, checked, in time order and in `EVENT_DTYPE`. One pass accepts those that are so already."""
     laid_out = type(events) is np.ndarray and events.ndim == 1 and events.dtype == EVENT_DTYPE
-    if laid_out and events.flags.contiguous and _in_order(*columns(events), width, height):
+    if laid_out and events.flags.contiguous and _in_order(events.view(np.int64), width, height):
         return events
     return in_time_order(as_events(events, width, height))
 
 
-@compiled((*COLUMNS, types.int64, types.int64))
-def _in_order(t: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray, width: int, height: int) -> bool:
-    for event in range(len(t)):
-        if x[event] >= width or y[event] >= height or p[event] > 1 or t[event] < t[max(event - 1, 0)]:
-            return False
-    return True
+@compiled((WORDS, types.int64, types.int64))
+def _in_order(events: np.ndarray, width: int, height: int) -> bool:
+    wrong = False
+    for event in range(len(events) // 2):
+        x, y, p = pixel_of(events[2 * event + 1])
+        wrong |= (x >= width) | (y >= height) | (p > 1)
+    for event in range(1, len(events) // 2):
+        wrong |= events[2 * event] < events[2 * event - 2]
+    return not wrong
 
 
 class EventBuffer:
     """Events in time order. Adding and dropping cost what they move, not what is held."""
 
     def __init__(self) -> None:
-        self._store = np.empty(0, EVENT_DTYPE)
         self._start = self._stop = 0
+        self._allocate(0)
 
     def __len__(self) -> int:
         return self._stop - self._start
 
     def between(self, start: int | None, stop: int | None) -> np.ndarray:
-        return between(self._store[self._start : self._stop], start, stop)
+        first = self._start if start is None else self._place(start)
+        return self._store[first : self._stop if stop is None else self._place(stop)]
 
     def add(self, events: np.ndarray) -> None:
         """Merge a time-ordered chunk that is not empty."""
         if len(self) + len(events) > MAX_EVENTS:
             raise StreamError(f"a stream holds at most {MAX_EVENTS:,} events; {_ADVICE}")
         if self._stop + len(events) > len(self._store):
-            held = self._store[self._start : self._stop]
-            self._store = np.empty(max(2 * (len(held) + len(events)), 1024), EVENT_DTYPE)
-            self._start, self._stop = 0, len(held)
-            _copy(self._store[: len(held)], held)
-        overtaken = len(self.between(int(events["t"][0]) + 1, None))
-        _copy(self._store[self._stop : self._stop + len(events)], events)
-        tail = self._store[self._stop - overtaken : self._stop + len(events)]
-        if overtaken:
-            _copy(tail, in_time_order(tail))
-        self._stop += len(events)
+            held = self._words[2 * self._start : 2 * self._stop]
+            self._allocate(max(2 * (len(self) + len(events)), 1024))
+            self._start, self._stop, self._words[: len(held)] = 0, len(self), held
+        new, stop = words(events), self._stop + len(events)
+        overtaken = self._place(new.item(0) + 1)
+        self._words[2 * self._stop : 2 * stop] = new
+        if overtaken < self._stop:
+            self._words[2 * overtaken : 2 * stop] = words(in_time_order(self._store[overtaken:stop]))
+        self._stop = stop
 
     def drop_before(self, t: int) -> None:
-        self._start += len(self.between(None, t))
+        self._start = self._place(t)
 
+    def _allocate(self, count: int) -> None:
+        self._store = np.empty(count, EVENT_DTYPE)
+        # NumPy copies padded records field by field, many times slower than their words.
+        self._words = words(self._store)
+        self._times = self._words.data[::2]
 
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    # NumPy copies padded records field by field, many times slower than their bytes.
-    target.view(np.uint8)[:] = source.view(np.uint8)
+    def _place(self, t: int) -> int:
+        return bisect_left(self._times, t, self._start, self._stop)
 
 
 class FrameBuffer:

@@ -79,7 +79,7 @@ class Stream(Generic[Result]):
         if self._usable_pixels is not None:
             events = events.take(np.flatnonzero(self._usable_pixels[events["y"], events["x"]]))
         if len(events):
-            oldest = int(events["t"][0])
+            oldest = events.item(0)[0]
             self._check_recent(oldest, "an event")
             self._events.add(events)
             self._closed = [(until, state) for until, state in self._closed if until <= oldest]
@@ -91,7 +91,7 @@ class Stream(Generic[Result]):
         self._check_recent(t, "a query")
         frame_time = self._frames.newest_time(t)
         anchor = self.timing.anchor(t, frame_time)
-        memories = self._recall(anchor)
+        memories = self._recall(anchor) if self.timing.memory else []
         if self._basis != (anchor, frame_time):
             self._basis, self._closed = (anchor, frame_time), []
         if not self._closed:
@@ -115,7 +115,7 @@ class Stream(Generic[Result]):
         if basis == self._basis and self._closed:
             return self._closed[0][1]
         anchor, frame_time = basis
-        window = self._window(anchor, anchor - self.timing.window, anchor)
+        window = Window(self.width, self.height, anchor, self._events.between(anchor - self.timing.window, anchor))
         if frame_time is not None and self.timing.keeps_frame(anchor, frame_time):
             window = replace(window, frame=self._frames.image(frame_time), frame_age=anchor - frame_time)
         return self._model.advance(window, None)
@@ -129,12 +129,9 @@ class Stream(Generic[Result]):
         }
         return list(self._memories.values())
 
-    def _window(self, anchor: int, start: int, stop: int) -> Window:
-        return Window(self.width, self.height, anchor, self._events.between(start, stop))
-
     def _extend(self, state: Any, anchor: int, start: int, stop: int) -> Any:
-        window = self._window(anchor, start, stop)
-        return self._model.advance(window, state) if len(window.events) else state
+        events = self._events.between(start, stop)
+        return self._model.advance(Window(self.width, self.height, anchor, events), state) if len(events) else state
 
     def _move_clock(self, t: int) -> None:
         if self._latest_query is None or t > self._latest_query:

@@ -53,5 +53,7 @@ def test_dense_stages_are_about_as_large_as_acgr(name):
 def test_a_stream_runs_the_resnet_once_per_frame():
     encoder, calls = make("resnet18"), []
     encoder.frame_branch.register_forward_hook(lambda *_: calls.append(1))
-    answers = list(replay(RECORDING, encoder.stream(37, 35), range(30_000, 130_000, 5000)))
+    stream = encoder.stream(37, 35)
+    calls.clear()
+    answers = list(replay(RECORDING, stream, range(30_000, 130_000, 5000)))
     assert (len(answers), len(calls)) == (20, 2)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -50,10 +51,17 @@ class DeformableAttention(nn.Module):
         planes = _by_head(values, heads).float().mT.split([height * width for height, width in shapes], 2)
         summed = planes[0].new_zeros(())
         for level, (plane, (height, width)) in enumerate(zip(planes, shapes, strict=True)):
-            places = references[:, None] + offsets[:, :, level] / offsets.new_tensor([width, height])
+            places = references[:, None] + offsets[:, :, level] / _sides(width, height, offsets.device)
             samples = F.grid_sample(plane.unflatten(2, (height, width)), 2 * places - 1, align_corners=False)
             summed = summed + (samples * shares[:, None, :, level]).sum(-1)
         return self.output(summed.reshape(len(queries), -1, queries.shape[1]).mT.to(values.dtype))
+
+
+@cache
+@torch.inference_mode(False)  # Cached tensors may meet training later.
+def _sides(width: int, height: int, device: torch.device) -> Tensor:
+    """Uploaded once: a CUDA graph cannot copy from the host, and reads this for as long as it lives."""
+    return torch.tensor([width, height], dtype=torch.float32, device=device)
 
 
 def _by_head(tokens: Tensor, heads: int) -> Tensor:

@@ -4,7 +4,6 @@ import numpy as np
 from numba import types
 
 from acgr.compiled import compiled
-from acgr.models.results import Detections
 
 MAX_LOG_SIZE = 8.0
 DUPLICATE_IOU, OVERLAP_IOU = 0.85, 0.5
@@ -14,27 +13,20 @@ MAX_DETECTIONS = 300
 _ROWS, _FLOATS, _INTS = types.float32[:, :], types.float32[:], types.int64[:]
 
 
-def detect(
-    raw: np.ndarray, centres: np.ndarray, strides: np.ndarray, sensor: tuple[int, int], score_threshold: float
-) -> Detections:
-    """The arrays are those of one sample's `Candidates`."""
-    cells, scores, labels = _score(raw, score_threshold)
-    best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
-    boxes, scores, labels = _decode(raw, centres, strides, cells[best], *sensor), scores[best], labels[best]
-    _suppress(boxes, scores, labels)
-    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= score_threshold)]
-    return Detections(boxes[order], scores[order], labels[order])
+@compiled((_FLOATS, types.int64))
+def _best_first(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.argsort(-scores, kind="mergesort")[:count]
 
 
 @compiled((_ROWS, types.float64))
 def _score(raw: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The cells whose objectness times their best class's probability reaches the threshold."""
     cells, scores, labels = np.empty(len(raw), np.int64), np.empty(len(raw), np.float32), np.empty(len(raw), np.int64)
-    count = 0
+    # A logit is at least the logarithm of its probability, so most cells need no exponential.
+    count, least = 0, np.log(threshold) if threshold > 0 else -np.inf
     for cell in range(len(raw)):
-        objectness = 1 / (1 + np.exp(-raw[cell, 4]))
-        if objectness >= threshold:
-            label = raw[cell, 5:].argmax()
+        if raw[cell, 4] >= least:
+            objectness, label = 1 / (1 + np.exp(-raw[cell, 4])), raw[cell, 5:].argmax()
             cells[count], scores[count], labels[count] = cell, objectness / (1 + np.exp(-raw[cell, 5 + label])), label
             count += scores[count] >= threshold
     return cells[:count], scores[:count], labels[:count]
@@ -81,3 +73,20 @@ def _suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> None
         kept[count], areas[count], count = box, area, count + 1
         if overlap > OVERLAP_IOU:
             scores[box] *= (1 - overlap) ** 2
+
+
+@compiled((types.float32[:, :, :], _ROWS, _ROWS, types.int64, types.int64, types.float64))
+def detect(
+    raw: np.ndarray, centres: np.ndarray, strides: np.ndarray, width: int, height: int, score_threshold: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The boxes, scores and labels of the first sample's `Candidates`."""
+    cells, scores, labels = _score(raw[0], score_threshold)
+    best = _best_first(scores, MAX_CANDIDATES)
+    boxes, scores, labels = (
+        _decode(raw[0], centres, strides[:, 0], cells[best], width, height),
+        scores[best],
+        labels[best],
+    )
+    _suppress(boxes, scores, labels)
+    order = _best_first(scores, np.count_nonzero(scores >= score_threshold))
+    return boxes[order], scores[order], labels[order]

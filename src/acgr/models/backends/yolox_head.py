@@ -9,15 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from acgr.compiled import compiled
 from acgr.models.backends.base import PRIOR_LOGIT, Backend
 from acgr.models.backends.simota import assign, paired_iou
 from acgr.models.backends.suppression import MAX_LOG_SIZE, detect
 from acgr.models.blocks import ConvBlock, Streamed
 from acgr.models.results import Detections
 from acgr.ops.changed import TrackedConv
+from acgr.ops.lanes import LANES, load_part, store
 from acgr.recordings import Boxes
 
 IOU_WEIGHT = 5.0
+_HOST = torch.device("cpu")
 
 
 class Candidates(NamedTuple):
@@ -43,8 +46,12 @@ class YoloxDetector(Backend):
         return detection_loss(outputs, truths)
 
     def result(self, outputs: Candidates, sensor: tuple[int, int], score_threshold: float) -> Detections:
-        raw, centres, strides = (each.numpy(force=True) for each in outputs)
-        return detect(raw[0], centres, strides[:, 0], sensor, score_threshold)
+        raw, centres, strides = outputs
+        return Detections(
+            *detect(
+                raw.numpy(force=True), centres.numpy(force=True), strides.numpy(force=True), *sensor, score_threshold
+            )
+        )
 
 
 class Branches(Streamed):
@@ -90,6 +97,26 @@ class YoloxHead(nn.Module):
     def forward(self, maps: Sequence[Tensor]) -> Candidates:
         outputs = [branches(scale) for branches, scale in zip(self.scales, maps, strict=True)]
         return gather_candidates(outputs, self.strides)
+
+
+def gather_planes(planes: Sequence[np.ndarray], strides: tuple[int, ...]) -> Candidates:
+    """`gather_candidates` for one sample's host arrays."""
+    return Candidates(
+        torch.from_numpy(_joined(*planes)), *_cells(tuple(plane.shape[:2] for plane in planes), strides, _HOST)
+    )
+
+
+@compiled()
+def _joined(*planes: np.ndarray) -> np.ndarray:
+    at = 0
+    for plane in planes:
+        at += plane.size
+    raw, at = np.empty((1, at // planes[0].shape[2], planes[0].shape[2]), np.float32), 0
+    for plane in planes:
+        for first in range(0, plane.size, LANES):
+            store(raw, at + first, load_part(plane, first, plane.size - first), plane.size - first)
+        at += plane.size
+    return raw
 
 
 def gather_candidates(outputs: Sequence[Tensor], strides: tuple[int, ...]) -> Candidates:

@@ -1,6 +1,6 @@
 """What comes before a back end: ACGR, or one of the designs that it is compared with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import Tensor
 from acgr.errors import InputError
 from acgr.graph import PATCH, Window
 from acgr.models.config import EncoderConfig
+from acgr.models.front_ends.fused import FusedLayer
 from acgr.models.front_ends.pooling import POOLING
 from acgr.models.predictor import Predictor
 
@@ -25,8 +26,7 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         self.config, self.timing, self.stages = config, config.timing, tuple(sorted(set(stages)))
         self.channels = tuple(config.channels[stage - 1] for stage in self.stages)
         self.strides = tuple(STRIDES[stage] for stage in self.stages)
-        self.extend: Callable[[Window, Any], Any] | None = None
-        """A faster way than `encode` to add a window's next slices, if `ready_for_cpu` has found one."""
+        self.fused: FusedLayer | None = None
 
     def encode(self, windows: Sequence[Window], state: Any = None) -> Any:
         """A state, whose `sensor` is (width, height): of a batch, or of the window in `state` with its next slices."""
@@ -40,11 +40,15 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
         return self.maps(self.encode(windows))
 
     def advance(self, window: Window, state: Any) -> Any:
-        if state is None:
-            return self.encode([window])
-        if not self.config.events:
+        if state is not None and not self.config.events:
             return state
-        return self.extend(window, state) if self.extend else self.encode([window], state)
+        if self.fused is None:
+            return self.encode([window], state)
+        return self.encode_fused(self.fused, self.used([window])[0], state)
+
+    def encode_fused(self, layer: FusedLayer, window: Window, state: Any) -> Any:
+        """What `encode` does for one window, once `fuse` has made the `layer`."""
+        return layer.add(window, state)
 
     def answer(self, state: Any, memories: Sequence[Any]) -> tuple[Tensor, ...]:
         # A map may be part of a stream's state, which the caller must not be able to change.

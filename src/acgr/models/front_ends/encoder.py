@@ -1,20 +1,27 @@
 """The ACGR encoder: Table 9 of the paper's supplement."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from acgr.graph import ExplicitGraph, Graph, Window, build_graph, explicit_graph
+from acgr.graph.keys import EVENT_INPUTS
 from acgr.graph.lattice import FRAME_INPUTS
-from acgr.graph.voxels import EVENT_INPUTS
 from acgr.models.blocks import Embedding
 from acgr.models.config import EncoderConfig
 from acgr.models.front_ends.base import STRIDES, FrontEnd
+from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
+from acgr.models.front_ends.fused_cpu import CpuLayer
 from acgr.models.front_ends.graph_layers import FORMS, Carry, JointConv, PooledConv
-from acgr.models.front_ends.later_slices import Later, LaterSlices
 from acgr.models.front_ends.pooling import NO_NODE, POOLING, Pool, pool_nodes, pool_planes
+from acgr.models.front_ends.tracked_layers import tracked_planes
+from acgr.models.replayed import Replayed
+from acgr.ops.changed import as_maps
+from acgr.ops.lanes import DTYPES
+from acgr.ops.sparse import has_triton
 from acgr.recordings import Recording
 
 COORDINATES = 3
@@ -33,8 +40,6 @@ class EncoderState(NamedTuple):
     """The same nodes after layer 1."""
     carries: tuple[Carry, ...]
     pool: Pool
-    later: Later | None = None
-    """In a stream on a CPU, what takes the place of the graph's event nodes and the carries after the anchor."""
 
 
 class ACGR(FrontEnd):
@@ -56,6 +61,8 @@ class ACGR(FrontEnd):
             PooledLayer(config.channels[stage - 2], config.channels[stage - 1], STRIDES[stage], config.radius)
             for stage in range(2, self.stages[-1] + 1)
         )
+        self.tracked: list[tuple[Any, Any, int]] = []
+        self.replayed: Replayed | None = None
 
     def use_form(self, form: str) -> None:
         """Compute layer 1 in the `sparse` form (the default) or the `dense` one. The results are the same."""
@@ -80,21 +87,38 @@ class ACGR(FrontEnd):
         pool = pool_nodes(graph, frames, events, self.stages, state.pool if state else None)
         return EncoderState(sensor, graph, embedded, (frames, events), tuple(carries), pool)
 
-    def ready_for_cpu(self) -> None:
-        self.extend = LaterSlices(self.voxel_embedding, self.joint_layer, self.config).add
+    def fuse(self) -> None:
+        layer = Layer1(self.config, self.stages, self.voxel_embedding, self.patch_embedding, list(self.joint_layer))
+        self.fused = fused_layer(layer)
 
-    def maps(self, state: EncoderState) -> tuple[Tensor, ...]:
+    def ready_for_cpu(self) -> None:
+        layers: Any = self.pooled_layers
+        self.tracked = [(layer.first.tracked, layer.second.tracked, layer.stride) for layer in layers]
+
+    def ready_for_gpu(self) -> None:
+        self.replayed = Replayed() if self.pooled_layers else None
+
+    def maps(self, state: EncoderState | FusedState) -> tuple[Tensor, ...]:
         """Run the pooled layers, and return the stages' maps."""
-        maps = [state.pool.planes[1]] if 1 in self.stages else []
-        if self.pooled_layers:
-            features, times = state.pool.planes[POOLING], state.pool.times
-            for stage, layer in enumerate(self.pooled_layers, 2):
-                if stage > 2:
-                    features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
-                features = layer(state.graph, features, times, state.pool.full)
-                if stage in self.stages:
-                    maps.append(features)
-        return tuple(planes.permute(0, 3, 1, 2) for planes in maps)
+        pool = state.pool
+        first = [pool.planes[1].permute(0, 3, 1, 2)] if 1 in self.stages else []
+        if not self.pooled_layers:
+            return tuple(first)
+        if self.tracked:
+            pooled = list(map(as_maps, tracked_planes(self.tracked, pool, state.sensor)))
+        else:
+            work, inputs = partial(self._pooled_maps, state.graph, pool.full), (pool.planes[POOLING], pool.times)
+            pooled = self.replayed(pool.full, work, inputs) if self.replayed else work(*inputs)
+        return (*first, *(pooled[stage - 2] for stage in self.stages if stage > 1))
+
+    def _pooled_maps(self, graph: Graph, full: bool, features: Tensor, times: Tensor) -> list[Tensor]:
+        maps: list[Tensor] = []
+        for layer in self.pooled_layers:
+            if maps:
+                features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
+            features = layer(graph, features, times, full)
+            maps.append(features.permute(0, 3, 1, 2))
+        return maps
 
     def graph(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> ExplicitGraph:
         """The graph that layer 1 works on at `t`, with its edges written out."""
@@ -117,6 +141,19 @@ class ACGR(FrontEnd):
             return None, events
         frames = self.patch_embedding(graph.patches.flatten(0, 2).to(dtype) / 255)
         return frames.view(*graph.patches.shape[:3], -1), events
+
+
+def fused_layer(layer: Layer1) -> FusedLayer | None:
+    """The sparse form's, if the layers' device and type have one."""
+    weight = layer.voxels.linear.weight
+    if layer.convs[0].form != FORMS["sparse"]:
+        return None
+    if has_triton(weight.device, weight.dtype):
+        # Triton is not installed everywhere.
+        from acgr.models.front_ends.fused_gpu import GpuLayer
+
+        return GpuLayer(layer)
+    return CpuLayer(layer) if weight.is_cpu and weight.dtype in DTYPES else None
 
 
 class PooledLayer(nn.Module):

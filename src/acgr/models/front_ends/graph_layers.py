@@ -8,15 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.graph import Graph
-from acgr.models.blocks import Norm, Normalised
+from acgr.models.blocks import Norm, Normalised, node_product
 from acgr.models.config import EncoderConfig
 from acgr.ops import SplineConv, dense_conv, plane_conv, sparse_conv
 from acgr.ops.changed import TrackedConv
-from acgr.ops.chunked import node_product
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 CONTROL_POINTS = 5
-CROWDED = 0.2
+CROWDED = 0.5
 """With more of the voxels occupied, a CPU is faster at convolving whole planes than at gathering neighbours."""
 
 Kernel = TypeVar("Kernel")
@@ -73,6 +72,10 @@ class JointKernel(NamedTuple):
     frame_gain: Tensor
     event_gain: Tensor
 
+    def taps(self) -> Tensor:
+        """(offsets + 1, in, out): the root weight comes last."""
+        return torch.cat([self.for_frames.flatten(0, 1), self.root[None]])
+
 
 class Carry(NamedTuple):
     """The sources that later slices of the same window need."""
@@ -117,7 +120,7 @@ class JointConv(LookupConv[JointKernel]):
         out = self._into_events(graph, sources, frame_sources, kernel) + node_product(events, kernel.root)
         if self.conv.bias is not None:
             out += self.conv.bias
-        carry = Carry(frame_sources, events[graph.voxels.last_nodes].clone())
+        carry = Carry(frame_sources, events[graph.last_nodes].clone())
         if frames is None:
             return None, self.norm(out).relu_(), carry
 
@@ -141,8 +144,8 @@ class JointConv(LookupConv[JointKernel]):
     def _into_frames(self, graph: Graph, frames: Tensor, events: Tensor, kernel: JointKernel) -> Tensor:
         sources = rows = frames.flatten(0, 2)
         if self.cross_edges:
-            nodes, cells = graph.early_events
-            sources = rows.index_add(0, cells, events.index_select(0, nodes) * kernel.event_gain)
+            early, cells = graph.early_events
+            sources = rows.index_add(0, cells, events * kernel.event_gain * early)
         out = plane_conv(sources.view_as(frames), kernel.for_frames, self.conv.bias)
         return out.flatten(0, 2).addmm_(rows, kernel.root)
 

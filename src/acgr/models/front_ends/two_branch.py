@@ -9,13 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from acgr.graph import PATCH, Graph, Window, build_graph
-from acgr.graph.voxels import EVENT_INPUTS
+from acgr.graph.keys import EVENT_INPUTS
 from acgr.models.blocks import ConvBlock, Embedding, enlarge
 from acgr.models.config import EncoderConfig
 from acgr.models.front_ends.base import STRIDES, FrontEnd
-from acgr.models.front_ends.encoder import COORDINATES, PooledLayer
+from acgr.models.front_ends.encoder import COORDINATES, PooledLayer, fused_layer
+from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
 from acgr.models.front_ends.graph_layers import Carry, JointConv
-from acgr.models.front_ends.later_slices import Later, LaterSlices
 from acgr.models.front_ends.pooling import POOLING, Pool, pool_nodes, pool_planes
 from acgr.models.resnet import ResNet
 
@@ -61,7 +61,7 @@ class TwoBranchState(NamedTuple):
     carries: tuple[Carry, ...]
     pool: Pool
     """Of the event nodes."""
-    later: Later | None = None
+    fused: FusedState | None = None
 
 
 class TwoBranch(FrontEnd):
@@ -96,10 +96,17 @@ class TwoBranch(FrontEnd):
         pool = pool_nodes(graph, None, nodes, self.stages, state.pool if state else None)
         return TwoBranchState((windows[0].width, windows[0].height), graph, frames, pooled_frame, carries, pool)
 
-    def ready_for_cpu(self) -> None:
+    def fuse(self) -> None:
         if self.config.events:
-            later = LaterSlices(self.voxel_embedding, self.event_layer, self.config)
-            self.extend = lambda window, state: later.add(window, state, state.frames[0] if state.frames else None)
+            self.fused = fused_layer(
+                Layer1(self.config, self.stages, self.voxel_embedding, None, list(self.event_layer))
+            )
+
+    def encode_fused(self, layer: FusedLayer, window: Window, state: TwoBranchState | None) -> TwoBranchState:
+        state = state or self.encode([replace(window, events=window.events[:0])])
+        before = state.fused or FusedState(state.sensor, state.graph, state.pool, None)
+        fused = layer.add(replace(window, frame=None), before, state.frames[0] if state.frames else None)
+        return state._replace(pool=fused.pool, fused=fused)
 
     def maps(self, state: TwoBranchState) -> tuple[Tensor, ...]:
         pool, times, maps = state.pool, state.pool.times, {}

@@ -1,0 +1,119 @@
+"""Each event's voxel as one integer, from which a host or a device counts the voxels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import types
+from torch import Tensor
+
+from acgr.compiled import compiled, inner
+from acgr.errors import InputError
+from acgr.graph.timing import Timing
+from acgr.graph.window import Window
+from acgr.recordings import EVENT_DTYPE
+from acgr.recordings.events import pack_events
+from acgr.threads import on_threads, thread_count
+
+PATCH = 2
+EVENT_INPUTS = PATCH * PATCH * 2
+TASK_EVENTS = 8192
+WORDS = types.Array(types.int64, 1, "C", readonly=True)
+
+
+def words(events: np.ndarray) -> np.ndarray:
+    """Each event as two int64: its time, and what `pixel_of` takes apart.
+
+    Not records: Numba gives equal record types, such as one read by `np.load`, types that do not mix.
+    """
+    if events.dtype != EVENT_DTYPE or not events.flags.contiguous:
+        events = pack_events(*(events[name] for name in "txyp"))
+    return events.view(np.int64)
+
+
+@inner
+def pixel_of(word: int) -> tuple[int, int, int]:
+    """x, y and polarity."""
+    return word & 0xFFFF, word >> 16 & 0xFFFF, word >> 32 & 0xFF
+
+
+class Keys(NamedTuple):
+    """A key is a place in the flattened index map, times `EVENT_INPUTS`, plus an input: by row, column and polarity."""
+
+    held: np.ndarray | Tensor
+    first_slice: int
+    last_slice: int
+    shape: tuple[int, int, int, int]
+    """Of the index map. One plane before the slices is for a continued slice, and one after them for the gradient."""
+
+
+def find_keys(windows: Sequence[Window], timing: Timing, radius: int, device: torch.device | None = None) -> Keys:
+    """Of equally sized windows, as a host array or on a `device`."""
+    sensor, length = (windows[0].width, windows[0].height), timing.slice_length
+    events, ends = [words(window.events) for window in windows], []
+    for window, own in zip(windows, events, strict=True):
+        if (window.width, window.height) != sensor:
+            raise InputError(f"a batch needs windows of one size, got {sensor} and {(window.width, window.height)}")
+        if len(own):
+            ends += [(own.item(0) - window.anchor) // length, (own.item(-2) - window.anchor) // length]
+    first, last = (min(ends), max(ends)) if ends else (0, 0)
+    shape = (last - first + 3, -(-sensor[1] // PATCH) + 2 * radius, -(-sensor[0] // PATCH) + 2 * radius)
+    count = sum(map(len, events)) // 2
+    staged = None if device is None else staging((count,), torch.int64, device)
+    keys = rest = np.empty(count, np.int64) if staged is None else staged.numpy()
+    for sample, own in enumerate(events):
+        if not _fill(
+            rest, own, windows[sample].anchor + first * length, length, radius, sample, *shape, thread_count()
+        ):
+            raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
+        rest = rest[len(own) // 2 :]
+    return Keys(keys if staged is None else staged.to(device, non_blocking=True), first, last, (len(windows), *shape))
+
+
+def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Host memory that `device` copies from while the host goes on."""
+    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
+
+
+@on_threads
+def _fill_some(
+    task: int,
+    thread: int,
+    keys: np.ndarray,
+    events: np.ndarray,
+    outside: np.ndarray,
+    slicing: tuple[int, int],
+    lattice: tuple[int, int, int, int, int],
+) -> None:
+    (start, length), (radius, sample, planes, height, width) = slicing, lattice
+    plane, began = 1, start
+    for event in range(task * TASK_EVENTS, min((task + 1) * TASK_EVENTS, len(events) // 2)):
+        if not 0 <= events[2 * event] - began < length:
+            plane = (events[2 * event] - start) // length + 1
+            began = start + (plane - 1) * length
+        x, y, p = pixel_of(events[2 * event + 1])
+        row, column = (y >> 1) + radius, (x >> 1) + radius
+        if not (0 < plane < planes - 1 and row < height - radius and column < width - radius and p <= 1):
+            outside[0] = True
+        voxel = ((sample * planes + plane) * height + row) * width + column
+        keys[event] = voxel * EVENT_INPUTS + (y & 1) * 4 + (x & 1) * 2 + p
+
+
+@compiled((types.int64[::1], WORDS, *[types.int64] * 8))
+def _fill(
+    keys: np.ndarray,
+    events: np.ndarray,
+    start: int,
+    length: int,
+    radius: int,
+    sample: int,
+    planes: int,
+    height: int,
+    width: int,
+    threads: int,
+) -> bool:
+    """Plane 1 is `length` microseconds from `start`. Says whether all events lie inside."""
+    outside, tasks = np.zeros(1, np.bool_), -(-len(events) // (2 * TASK_EVENTS))
+    _fill_some(threads, tasks, (keys, events, outside, (start, length), (radius, sample, planes, height, width)))
+    return not outside[0]

@@ -1,0 +1,242 @@
+"""Layer 1 of a frozen encoder in Numba."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor
+
+from acgr.compiled import compiled, inner
+from acgr.graph import PATCH, Window
+from acgr.graph.keys import find_keys
+from acgr.graph.lattice import patches_of
+from acgr.graph.voxels import Tail, Voxels, find_voxels
+from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
+from acgr.models.front_ends.graph_layers import JointConv
+from acgr.models.front_ends.pooling import POOLING, Pool
+from acgr.ops.gathering import NO_GAIN, Sources, convolve_nodes, node_rows
+from acgr.ops.lanes import (
+    DTYPES,
+    LANES,
+    as_array,
+    as_tensor,
+    copied,
+    floats,
+    load,
+    load_part,
+    maximum,
+    multiply_add,
+    spread,
+    store,
+)
+from acgr.ops.product import even, multiply, packed, window_runs
+from acgr.threads import on_threads, thread_count
+
+TASK_NODES = 512
+
+
+class _Nodes(NamedTuple):
+    """Event nodes or frame nodes."""
+
+    places: np.ndarray
+    """As in `Voxels`."""
+    rows: np.ndarray
+    """Where each is kept among the features."""
+    start: float
+    step: float
+    """A node's time is `start`, plus this for each slice."""
+
+
+class _Carry(NamedTuple):
+    tail: Tail
+    frames: list[np.ndarray | None]
+    last_slices: list[np.ndarray]
+
+
+class CpuLayer(FusedLayer):
+    """Event nodes are kept in `node_rows`, and frame nodes in `_Lattice.planes`."""
+
+    def __init__(self, layer: Layer1) -> None:
+        super().__init__(layer)
+        self._dtype, self._convs = DTYPES[self.dtype], [_Conv(conv) for conv in layer.convs]
+        self._voxel_weights = floats(layer.voxels.linear.weight.T), floats(layer.voxels.linear.bias)
+        if layer.patches is not None:
+            linear = layer.patches.linear
+            self._patch_weights = floats(linear.weight.T.float() / 255), floats(linear.bias)
+
+    def build(self, window: Window, state: FusedState) -> tuple[Voxels, np.ndarray | None]:
+        keys, earlier = find_keys([window], self.timing, self.radius), state.carry
+        pixels = None if window.frame is None else patches_of([window.frame], state.graph.size)
+        return find_voxels(keys, self.radius, earlier and earlier.tail), pixels
+
+    def run(
+        self, built: tuple[Voxels, np.ndarray | None], window: Window, state: FusedState, added: Tensor | None = None
+    ) -> FusedState:
+        (voxels, pixels), earlier, pitch, step = built, state.carry, self._convs[0].pitch, 1 / self.timing.slices
+        count, total = len(voxels.counts), len(voxels.cells)
+        sizes = self.width, PATCH / window.height, PATCH / window.width, thread_count()
+        nodes = _Nodes(voxels.places, np.arange(1, count + 1), step / 2, step)
+        events = node_rows(total, pitch, self._dtype)
+        _embed(events, nodes, np.log1p(voxels.counts, dtype=np.float32), *self._voxel_weights, *sizes)
+        if added is not None:
+            as_tensor(events)[1 : count + 1, : self.width] += added[0, voxels.places[2], voxels.places[3]]
+        frames = None
+        if pixels is not None:
+            lattice = _lattice(*state.graph.size, self.radius)
+            patches = _Nodes(lattice.places, lattice.rows, -window.frame_age / self.timing.window, 0.0)
+            frames = lattice.planes(pitch, events.dtype)
+            _embed(frames, patches, pixels.reshape(len(lattice.rows), -1), *self._patch_weights, *sizes)
+
+        carry = _Carry(voxels.tail, earlier.frames if earlier else [], [])
+        for number, conv in enumerate(self._convs):
+            if earlier is None:
+                carry.frames.append(frames if conv.cross_edges else None)
+            elif total > count:
+                events[1 + count : 1 + total] = earlier.last_slices[number]
+            carry.last_slices.append(events[1 + count - len(voxels.tail.cells) : 1 + count])
+            if frames is not None:
+                frames = conv.into_frames(frames, lattice, events, voxels)
+            events = conv.into_events(events, carry.frames[number], voxels)
+
+        planes = {side: copied(as_array(plane)) for side, plane in state.pool.planes.items()}
+        times = state.pool.times.numpy().copy()
+        for features, members in [(events, nodes)] + ([] if frames is None else [(frames, patches)]):
+            for side, plane in planes.items():
+                _pool(plane, side, times, features, members)
+        pooled = {side: as_tensor(plane) for side, plane in planes.items()}
+        pool = Pool(pooled, as_tensor(times), state.pool.full or frames is not None)
+        return FusedState(state.sensor, state.graph, pool, carry)
+
+
+class _Lattice(NamedTuple):
+    """The frame nodes' cells, in a plane that is padded as the index map is."""
+
+    places: np.ndarray
+    rows: np.ndarray
+    padding: np.ndarray
+    cells: int
+
+    def planes(self, pitch: int, dtype: np.dtype) -> np.ndarray:
+        """Rows for two planes: the nodes, and the sums of their sources. Only the first one's padding is written."""
+        planes = np.empty((2 * self.cells + LANES, pitch), dtype)
+        planes[self.padding] = 0
+        return planes
+
+
+@lru_cache(maxsize=4)
+def _lattice(height: int, width: int, radius: int) -> _Lattice:
+    inside = np.pad(np.ones((height, width), bool), radius)
+    places = np.indices((1, 1, height, width), np.int64).reshape(4, -1)
+    return _Lattice(places, np.flatnonzero(inside), np.flatnonzero(~inside), inside.size)
+
+
+class _Conv:
+    """A `JointConv` as one product for each kind of node: the root weight is one more tap."""
+
+    def __init__(self, conv: JointConv) -> None:
+        kernel = conv.kernel(conv.conv.weight.dtype)
+        inputs, outputs = kernel.root.shape
+        self.pitch, self._next_pitch = even(inputs), even(outputs)
+        self.cross_edges, self._side = conv.cross_edges, len(kernel.for_frames)
+        # A column of zeros writes the padding of an odd width.
+        taps = F.pad(kernel.taps(), (0, outputs % 2))
+        self._matrix = packed(taps, conv.conv.bias, relu=True)
+        self._previous_gain, self._frame_gain, self._event_gain = (
+            floats(gain[:inputs]) for gain in (kernel.previous_gain, kernel.frame_gain, kernel.event_gain)
+        )
+
+    def into_events(self, events: np.ndarray, frames: np.ndarray | None, voxels: Voxels) -> np.ndarray:
+        out = node_rows(len(voxels.cells), self._next_pitch, events.dtype)
+        frames, frame_gain = (events, NO_GAIN) if frames is None else (frames, self._frame_gain)
+        sources = Sources(events, self._previous_gain, frames, frame_gain, voxels.index, self._side)
+        convolve_nodes(sources, voxels.cells[: len(voxels.counts)], self._matrix, out[1:], thread_count())
+        return out
+
+    def into_frames(self, frames: np.ndarray, lattice: _Lattice, events: np.ndarray, voxels: Voxels) -> np.ndarray:
+        out, plane, width = lattice.planes(self._next_pitch, events.dtype), lattice.cells, voxels.index.shape[3]
+        as_tensor(frames[plane : 2 * plane]).copy_(as_tensor(frames[:plane]))
+        if self.cross_edges:
+            early = voxels.cells[: voxels.places[1].searchsorted(0)]
+            _add_events(frames[plane:], early % plane, events[1:], self._event_gain)
+        runs = window_runs(self._side, width, self.pitch)
+        runs[:, 0] += (plane - self._side // 2 * (width + 1)) * self.pitch
+        runs = np.append(runs, [[0, self.pitch]], 0)
+        starts, targets = lattice.rows * self.pitch, lattice.rows * self._next_pitch
+        multiply(frames.ravel(), starts, runs, self._matrix, out.ravel(), targets, thread_count())
+        return out
+
+
+@compiled()
+def _embed(
+    out: np.ndarray,
+    nodes: _Nodes,
+    inputs: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    channels: int,
+    down: float,
+    across: float,
+    threads: int,
+) -> None:
+    """Each node's embedding, followed by its (t, y, x). A cell spans `down` and `across` of the sensor."""
+    _embed_some(threads, -(-len(inputs) // TASK_NODES), (out, nodes, inputs, weight, bias, channels, (down, across)))
+
+
+@on_threads
+def _embed_some(
+    task: int,
+    thread: int,
+    out: np.ndarray,
+    nodes: _Nodes,
+    inputs: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    channels: int,
+    cell: tuple[float, float],
+) -> None:
+    places, rows, start, step = nodes
+    for node in range(task * TASK_NODES, min((task + 1) * TASK_NODES, len(rows))):
+        at = rows[node] * out.shape[1]
+        for first in range(0, channels, LANES):
+            total = load(bias, first)
+            for value in range(inputs.shape[1]):
+                total = multiply_add(spread(inputs[node, value]), load(weight, value * channels + first), total)
+            store(out, at + first, maximum(total, spread(0)), channels - first)
+        out[rows[node], -1] = 0
+        y, x = places[2, node] * cell[0], places[3, node] * cell[1]
+        store_coordinates(out, at + channels, start + step * places[1, node], y, x)
+
+
+@inner
+def store_coordinates(out: np.ndarray, place: int, t: float, y: float, x: float) -> None:
+    store(out, place, spread(t), 1)
+    store(out, place + 1, spread(y), 1)
+    store(out, place + 2, spread(x), 1)
+
+
+@compiled()
+def _add_events(frames: np.ndarray, rows: np.ndarray, events: np.ndarray, gain: np.ndarray) -> None:
+    pitch = frames.shape[1]
+    for node, row in enumerate(rows):
+        for first in range(0, pitch, LANES):
+            at = row * pitch + first
+            total = multiply_add(load(events, node * pitch + first), load(gain, first), load(frames, at))
+            store(frames, at, total, pitch - first)
+
+
+@compiled()
+def _pool(plane: np.ndarray, side: int, times: np.ndarray, features: np.ndarray, nodes: _Nodes) -> None:
+    """Raise a (1, h, w, C) plane, and the pool's times, to the nodes."""
+    places, rows, start, step = nodes
+    channels = plane.shape[3]
+    for node, row in enumerate(rows):
+        y, x = places[2, node], places[3, node]
+        cell = (y // side * plane.shape[2] + x // side) * channels
+        for first in range(0, channels, LANES):
+            before = load_part(plane, cell + first, channels - first)
+            store(
+                plane, cell + first, maximum(load(features, row * features.shape[1] + first), before), channels - first
+            )
+        newest = max(times[0, y // POOLING, x // POOLING, 0], start + step * places[1, node])
+        times[0, y // POOLING, x // POOLING, 0] = newest

@@ -1,0 +1,51 @@
+"""Work of fixed shapes as a CUDA graph: at one window a time, launching its kernels costs more than running them."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+WARM_UP_RUNS = 2
+
+
+class _Recording(NamedTuple):
+    replay: Callable[[], None]
+    inputs: list[Tensor]
+    outputs: Any
+    work: Callable[..., Any]
+    """It keeps alive the other tensors that the graph reads."""
+
+
+class Replayed:
+    """For one stream, on whose sensor the shapes never change."""
+
+    def __init__(self) -> None:
+        self._recordings: dict[Hashable, _Recording] = {}
+
+    def __call__(self, kind: Hashable, work: Callable[..., Any], tensors: Sequence[Tensor]) -> Any:
+        """`work(*tensors)`, whose result holds until the next call. Only the first `work` of each `kind` ever runs."""
+        if kind not in self._recordings:
+            # The caller's inference mode would forbid later copies outside it.
+            with torch.inference_mode(False):
+                inputs = [tensor.clone() for tensor in tensors]
+                self._recordings[kind] = _Recording(*_capture(work, inputs), work)
+        replay, inputs, outputs, _ = self._recordings[kind]
+        for target, source in zip(inputs, tensors, strict=True):
+            target.copy_(source)
+        replay()
+        return outputs
+
+
+def _capture(work: Callable[..., Any], inputs: list[Tensor]) -> tuple[Callable[[], None], list[Tensor], Any]:
+    with torch.cuda.device_of(inputs[0]):
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        # Libraries choose their kernels, and caches fill, before the capture.
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_RUNS):
+                work(*inputs)
+        # Other threads may go on using the GPU.
+        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            outputs = work(*inputs)
+    return graph.replay, inputs, outputs

@@ -1,0 +1,98 @@
+"""Running a compiled loop on PyTorch's own threads.
+
+Numba's `prange` would start a second pool, which competes with PyTorch's spinning one, and of which one kind ends the
+process when two streams use it at once.
+"""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from acgr.compiled import inner
+
+_INT, _INT32 = ir.IntType(64), ir.IntType(32)
+_COUNTER_SPACING = 16
+"""Each thread's counter has cache lines of its own."""
+
+# GOMP_parallel(function, data, threads, flags) is how GCC starts an OpenMP region. LLVM's OpenMP has it too.
+_LIBRARY = ctypes.CDLL(torch._C.__file__)
+SHARED = hasattr(_LIBRARY, "GOMP_parallel")
+for _name in ("GOMP_parallel", "omp_get_thread_num"):
+    # Without OpenMP these are never called, but the linker wants an address.
+    binding.add_symbol(f"acgr_{_name}", ctypes.cast(getattr(_LIBRARY, _name), ctypes.c_void_p).value if SHARED else 1)
+
+
+def thread_count() -> int:
+    return torch.get_num_threads() if SHARED else 1
+
+
+def on_threads(work: Callable[..., None]) -> Any:
+    """Turn `work(task, thread, *arguments)` into `run(threads, tasks, arguments)`, for compiled code to call.
+
+    `threads` is `thread_count()`. Each does its own stretch of the tasks, whose data stays in its cache from one loop
+    to the next, and then helps the others.
+    """
+    dispatcher = inner(work)
+
+    @intrinsic
+    def run(typing: Any, threads: Any, tasks: Any, arguments: Any) -> Any:
+        signature = typing.resolve_function_type(types.Dispatcher(dispatcher), (types.int64,) * 2 + arguments.types, {})
+        compiled_work = dispatcher.overloads[signature.args]
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+            context.add_linking_libs([compiled_work.library])
+            _start(context, builder, compiled_work, *values)
+
+        return types.void(types.int64, types.int64, arguments), generate
+
+    return run
+
+
+def call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    """Call a function that LLVM knows by `name`."""
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _start(context: Any, builder: Any, work: Any, threads: Any, tasks: Any, arguments: Any) -> None:
+    alone = builder.or_(*(builder.icmp_signed("<=", each, _INT(1)) for each in (threads, tasks)))
+    threads = builder.select(alone, _INT(1), threads)
+    counters = builder.alloca(_INT, builder.mul(threads, _INT(_COUNTER_SPACING)))
+    cgutils.memset(builder, counters, builder.mul(threads, _INT(8 * _COUNTER_SPACING)), 0)
+    job = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [counters, threads, tasks, arguments]))
+    worker = _worker(context, builder.module, job.type, work)
+    with builder.if_else(alone) as (one, many):
+        with one:
+            builder.call(worker, [job])
+        with many:
+            pointers = (builder.bitcast(each, cgutils.voidptr_t) for each in (worker, job))
+            call(builder, "acgr_GOMP_parallel", ir.VoidType(), *pointers, builder.trunc(threads, _INT32), _INT32(0))
+
+
+def _worker(context: Any, module: Any, job_type: Any, work: Any) -> Any:
+    """The function that each thread runs."""
+    worker = ir.Function(module, ir.FunctionType(ir.VoidType(), [job_type]), module.get_unique_name("worker"))
+    worker.linkage = "internal"
+    builder = ir.IRBuilder(worker.append_basic_block())
+    counters, threads, tasks, arguments = cgutils.unpack_tuple(builder, builder.load(worker.args[0]))
+    arguments, number = cgutils.unpack_tuple(builder, arguments), cgutils.alloca_once_value(builder, _INT(0))
+    with builder.if_then(builder.icmp_signed(">", threads, _INT(1))):
+        builder.store(builder.zext(call(builder, "acgr_omp_get_thread_num", _INT32), _INT), number)
+    thread = builder.load(number)
+    with cgutils.for_range(builder, threads) as turn:
+        owner = builder.urem(builder.add(thread, turn.index), threads)
+        first, stop = (builder.udiv(builder.mul(builder.add(owner, _INT(end)), tasks), threads) for end in (0, 1))
+        counter = builder.gep(counters, [builder.mul(owner, _INT(_COUNTER_SPACING))])
+        with cgutils.for_range(builder, tasks) as taking:
+            task = builder.add(first, builder.atomic_rmw("add", counter, _INT(1), "monotonic"))
+            with builder.if_then(builder.icmp_signed(">=", task, stop)):
+                taking.do_break()
+            context.call_internal_no_propagate(builder, work.fndesc, work.signature, [task, thread, *arguments])
+    builder.ret_void()
+    return worker
