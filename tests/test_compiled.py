@@ -1,3 +1,8 @@
+import inspect
+import shutil
+import subprocess
+import sys
+
 from numba.core import caching
 
 from acgr.compiled import compiled
@@ -14,3 +19,16 @@ def test_without_a_writable_folder_it_compiles_all_the_same(monkeypatch):
         return 2 * number
 
     assert (double(4), double.stats.cache_path) == (8, None)
+
+
+def test_the_cache_notices_a_change_to_a_loop_in_another_file(tmp_path):
+    (tmp_path / "acgr").mkdir()
+    shutil.copy(inspect.getfile(compiled), tmp_path / "acgr")
+    (tmp_path / "acgr/__init__.py").touch()
+    (tmp_path / "acgr/whole.py").write_text(
+        "from acgr.compiled import compiled\nfrom acgr.part import part\n"
+        "@compiled()\ndef whole():\n    return part()\nprint(whole())"
+    )
+    for number in (1, 22):
+        (tmp_path / "acgr/part.py").write_text(f"from acgr.compiled import inner\npart = inner(lambda: {number})")
+        assert int(subprocess.check_output([sys.executable, "-m", "acgr.whole"], cwd=tmp_path)) == number

@@ -1,15 +1,27 @@
 """Compiling loops with Numba."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
 
 
+def _digest(package: Path) -> int:
+    sources = (file.read_bytes() for file in sorted(package.rglob("*.py")))
+    return zlib.crc32(b"".join(text for text in sources if b"acgr.compiled" in text or b"numba" in text))
+
+
+_DIGEST = _digest(Path(__file__).parent)
+
+
 def compiled(signatures: Any = None, **options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """With `signatures`, a function compiles on import, and so never in the middle of a stream."""
+    """With `signatures`, a function compiles on import. Without, a stream's warm-up must call it."""
 
     def compile_function(function: Callable[..., Any]) -> Any:
+        # Numba's cache notices changes to the function's own file only, and not to the loops that it takes in.
+        function.__qualname__ += f"_{_DIGEST:x}"
         try:
             return numba.njit(signatures, cache=True, nogil=True, **options)(function)
         except RuntimeError:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from convolutions import assert_sparse_equals_dense, random_arguments
 
-from acgr.ops import chunked, gathering
+from acgr.ops import chunked, gathering, sparse_conv
 
 
 @pytest.mark.parametrize(
@@ -17,6 +17,14 @@ def test_values_and_gradients_in_many_chunks(case, dtype, monkeypatch, threads):
 
 def test_bfloat16(threads):
     assert_sparse_equals_dense(random_arguments(40, 32, dtype=torch.bfloat16), 2e-2)
+
+
+@pytest.mark.parametrize("place", [1, 2, 3])
+def test_inputs_that_do_not_fit_are_refused(place):
+    arguments = list(random_arguments(8, 4))
+    for wrong in (arguments[place].bfloat16(), random_arguments(6, 4)[place]):
+        with pytest.raises(ValueError, match=r"float32, with 8 channels"):
+            sparse_conv(*arguments[:place], wrong, *arguments[place + 1 :])
 
 
 def test_the_operator_is_registered_correctly():

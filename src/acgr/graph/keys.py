@@ -50,14 +50,14 @@ class Keys(NamedTuple):
 
 def find_keys(windows: Sequence[Window], timing: Timing, radius: int, device: torch.device | None = None) -> Keys:
     """Of equally sized windows, as a host array or on a `device`."""
-    sensor, length = (windows[0].width, windows[0].height), timing.slice_length
+    sensor, length = (int(windows[0].width), int(windows[0].height)), timing.slice_length
     events, ends = [words(window.events) for window in windows], []
     for window, own in zip(windows, events, strict=True):
         if (window.width, window.height) != sensor:
             raise InputError(f"a batch needs windows of one size, got {sensor} and {(window.width, window.height)}")
         if len(own):
             ends += [(own.item(0) - window.anchor) // length, (own.item(-2) - window.anchor) // length]
-    first, last = (min(ends), max(ends)) if ends else (0, 0)
+    first, last = (int(min(ends)), int(max(ends))) if ends else (0, 0)
     shape = (last - first + 3, -(-sensor[1] // PATCH) + 2 * radius, -(-sensor[0] // PATCH) + 2 * radius)
     count = sum(map(len, events)) // 2
     staged = None if device is None else staging((count,), torch.int64, device)
@@ -68,11 +68,16 @@ def find_keys(windows: Sequence[Window], timing: Timing, radius: int, device: to
         ):
             raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
         rest = rest[len(own) // 2 :]
-    return Keys(keys if staged is None else staged.to(device, non_blocking=True), first, last, (len(windows), *shape))
+    return Keys(keys if staged is None else upload(staged, device), first, last, (len(windows), *shape))
+
+
+def upload(staged: Tensor, device: torch.device | None) -> Tensor:
+    """Only CUDA keeps `staging` memory until it has been read."""
+    return staged.to(device, non_blocking=device is not None and device.type == "cuda")
 
 
 def staging(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Host memory that `device` copies from while the host goes on."""
+    """Host memory for `upload`."""
     return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=device.type == "cuda")
 
 

@@ -120,7 +120,7 @@ def build_graph(
     on_device = not _is_host(device) and sum(len(window.events) for window in windows) > MANY_EVENTS
     keys = find_keys(windows, timing, radius, device if on_device else None)
     voxels = find_voxels(keys, radius, earlier.tail if earlier else None)
-    size = (-(-windows[0].height // PATCH), -(-windows[0].width // PATCH))
+    size = (keys.shape[2] - 2 * radius, keys.shape[3] - 2 * radius)
     framed = {sample: window.frame for sample, window in enumerate(windows) if window.frame is not None}
     crops = np.array([window.crop or Crop(0, 0, window.width, window.height) for window in windows], np.float32)
     samples, slices, rows, columns = uploaded(voxels.places)

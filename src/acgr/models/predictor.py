@@ -97,7 +97,7 @@ class Predictor(Streamed, Generic[Result]):
             np.empty(31 << 20, np.uint8)
 
     def frozen(self, dtype: torch.dtype | None = None) -> Self:
-        """A copy for inference only, with batch norm folded and look-up tables built."""
+        """A copy for inference on this device only, with batch norm folded and layers fused."""
         dtype = dtype or self.dtype
         frozen = copy.deepcopy(self).eval()
         with torch.no_grad():

@@ -1,6 +1,8 @@
 """Work of fixed shapes as a CUDA graph: at one window a time, launching its kernels costs more than running them."""
 
-from collections.abc import Callable, Hashable, Sequence
+import gc
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -46,6 +48,23 @@ def _capture(work: Callable[..., Any], inputs: list[Tensor]) -> tuple[Callable[[
             for _ in range(WARM_UP_RUNS):
                 work(*inputs)
         # Other threads may go on using the GPU.
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+        with _own_memory(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             outputs = work(*inputs)
     return graph.replay, inputs, outputs
+
+
+@contextmanager
+def _own_memory() -> Iterator[None]:
+    """A graph must hold its own workspace of cuBLAS, which `torch.compile` frees at will.
+
+    And collecting another graph in the middle of a capture would end it.
+    """
+    collecting = gc.isenabled()
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        if collecting:
+            gc.enable()

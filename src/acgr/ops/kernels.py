@@ -42,7 +42,8 @@ def _neighbours(
             voxel, nodes = index + cell - plane, events
             if earlier is not None:
                 voxel = tl.where(cell < 2 * plane, earlier_index + cell - plane, voxel)
-                nodes = tl.where(cell < 2 * plane, earlier, events)[:, None]
+                # Triton forgets that both are aligned, and would load value by value.
+                nodes = tl.multiple_of(tl.where(cell < 2 * plane, earlier, events), 16)[:, None]
             row = tl.load(voxel, mask=live, other=0).to(tl.int64)[:, None]
             before = tl.load(nodes + (row - 1) * IN + channel[None, :], mask=(row > 0) & wanted, other=0.0)
             same += before * tl.load(gain + channel[None, :], mask=wanted, other=0.0)
@@ -74,10 +75,14 @@ def sum_over_edges(
 ) -> tl.tensor:
     output = tl.arange(0, BLOCK_OUT)[None, :]
     total = tl.full((BLOCK_NODES, BLOCK_OUT), 0, tl.float32)
-    for tap in range(SIDE * SIDE):
+    # All that a turn of the loop loads waits in shared memory, which wide rows would overflow.
+    GROUP: tl.constexpr = IN if IN * weight.dtype.element_ty.primitive_bitwidth <= 768 else BLOCK_IN
+    GROUPS: tl.constexpr = (IN + GROUP - 1) // GROUP
+    for turn in range(SIDE * SIDE * GROUPS):
+        tap = turn // GROUPS
         step = (tap // SIDE - SIDE // 2) * padded_width + tap % SIDE - SIDE // 2
-        for first in tl.static_range(0, IN, BLOCK_IN):
-            channel = first + tl.arange(0, BLOCK_IN)
+        for first in tl.static_range(0, GROUP, BLOCK_IN):
+            channel = turn % GROUPS * GROUP + first + tl.arange(0, BLOCK_IN)
             sources = _neighbours(
                 events,
                 gain,
@@ -178,7 +183,7 @@ def constants(side: int, inputs: int, outputs: int) -> dict[str, Any]:
         "IN": inputs,
         "OUT": outputs,
         "BLOCK_NODES": BLOCK_NODES,
-        "BLOCK_IN": 16 if inputs % 32 else 32,
+        "BLOCK_IN": 32 if inputs % 32 == 0 and outputs <= 64 else 16,
         "BLOCK_OUT": max(triton.next_power_of_2(outputs), 16),
         "PRECISION": "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee",
     }

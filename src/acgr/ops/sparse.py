@@ -48,6 +48,9 @@ def sparse_conv(
         cells: (M,) the nodes' places in `index`.
         count: The nodes after this many only send messages.
     """
+    for source in (previous_gain, frames, weight.mT):
+        if source is not None and (source.dtype, source.shape[-1]) != (events.dtype, events.shape[1]):
+            raise ValueError(f"sparse_conv needs all of its inputs in {events.dtype}, with {events.shape[1]} channels")
     return torch.ops.acgr.sparse_conv.default(events, previous_gain, frames, weight, index, cells, count)
 
 

@@ -2,18 +2,20 @@
 
 import copy
 import sys
+import weakref
 from dataclasses import replace
 
 import numba
 import numpy as np
 import pytest
 import torch
-from gpu import fresh_kernels, needs_gpu
+from gpu import fresh_kernels, needs_gpu, taped_stream
 from hypothesis import given
 from hypothesis import strategies as st
-from scenes import as_if_trained, random_events, random_recording, relative_error
+from scenes import as_if_trained, narrow, random_events, random_recording, relative_error
 
 import acgr
+from acgr.graph import Crop
 from acgr.models.front_ends import FRONT_ENDS, encoder
 from acgr.recordings import ArrayRecording
 from acgr.recordings.events import between
@@ -94,6 +96,21 @@ def test_on_a_gpu(case, dtype):
     assert_fused_equals_layers("cuda", dtype, **case)
 
 
+def test_a_frozen_encoder_keeps_a_crops_coordinates_to_that_window():
+    model = as_if_trained(acgr.ACGR(narrow()))
+    frozen, whole = model.frozen(), model.window(random_recording(), 100_000)
+    for window in (replace(whole, crop=Crop(20, 10, 64, 48)), whole):
+        assert relative_error(frozen.answer_window(window)[1], model.answer_window(window)[1]) < 1e-5
+
+
+def test_a_dropped_stream_frees_its_graphs_at_once():
+    stream = taped_stream(acgr.create("nano", ["car"], narrow()), 21, 15)
+    model = stream._model._predictor
+    held = [weakref.ref(part.replayed) for part in (model, model.encoder)]
+    del stream, model
+    assert [each() for each in held] == [None, None]
+
+
 def bursts(width, height):
     """From silence to more events than voxels, and a hot pixel. Grey and colour frames come late."""
     rng, counts = np.random.default_rng(0), [0, 1, 16, 0, 2 * width * height, 17, 3000, 1, 128, 2]
@@ -134,11 +151,13 @@ def test_a_stream_compiles_for_sm_90_and_only_when_it_is_made(dtype, monkeypatch
 
     monkeypatch.setattr(triton.JITFunction, "run", launch)
     monkeypatch.setattr(encoder, "has_triton", lambda *_: True)
-    stream = acgr.ACGR(stages=[1, 2]).stream(96, 64, dtype=dtype)
+    stream = acgr.ACGR(stages=[1, 2]).stream(np.int64(96), np.int64(64), dtype=dtype)
     ready = set(compiled)
     list(replay(bursts(96, 64), stream, range(0, 80_000, 3300)))
     assert set(compiled) == ready
     assert {name for name, _ in ready} == {name for name in vars(kernels) if name.endswith("_kernel")}
     assert all(kernel.asm["cubin"] for kernel in compiled.values())
+    # What a desktop GPU gives one block.
+    assert max(kernel.metadata.shared for kernel in compiled.values()) <= 99 * 1024
     updates = [kernel for (name, _), kernel in compiled.items() if name == "update_kernel"]
     assert all(("mma" in kernel.asm["ptx"]) == (dtype == torch.bfloat16) for kernel in updates)

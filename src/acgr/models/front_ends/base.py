@@ -42,7 +42,7 @@ class FrontEnd(Predictor[tuple[Tensor, ...]]):
     def advance(self, window: Window, state: Any) -> Any:
         if state is not None and not self.config.events:
             return state
-        if self.fused is None:
+        if self.fused is None or window.crop:
             return self.encode([window], state)
         return self.encode_fused(self.fused, self.used([window])[0], state)
 

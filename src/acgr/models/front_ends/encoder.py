@@ -107,18 +107,10 @@ class ACGR(FrontEnd):
         if self.tracked:
             pooled = list(map(as_maps, tracked_planes(self.tracked, pool, state.sensor)))
         else:
-            work, inputs = partial(self._pooled_maps, state.graph, pool.full), (pool.planes[POOLING], pool.times)
+            work = partial(_pooled_maps, self.pooled_layers, state.graph, pool.full)
+            inputs = pool.planes[POOLING], pool.times
             pooled = self.replayed(pool.full, work, inputs) if self.replayed else work(*inputs)
         return (*first, *(pooled[stage - 2] for stage in self.stages if stage > 1))
-
-    def _pooled_maps(self, graph: Graph, full: bool, features: Tensor, times: Tensor) -> list[Tensor]:
-        maps: list[Tensor] = []
-        for layer in self.pooled_layers:
-            if maps:
-                features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
-            features = layer(graph, features, times, full)
-            maps.append(features.permute(0, 3, 1, 2))
-        return maps
 
     def graph(self, recording: Recording, t: int, frame_delay: int = 0, frame: int | None = None) -> ExplicitGraph:
         """The graph that layer 1 works on at `t`, with its edges written out."""
@@ -141,6 +133,17 @@ class ACGR(FrontEnd):
             return None, events
         frames = self.patch_embedding(graph.patches.flatten(0, 2).to(dtype) / 255)
         return frames.view(*graph.patches.shape[:3], -1), events
+
+
+def _pooled_maps(layers: nn.ModuleList, graph: Graph, full: bool, features: Tensor, times: Tensor) -> list[Tensor]:
+    """Not a method, which in a replay would keep a dropped stream's GPU memory until the next collection."""
+    maps: list[Tensor] = []
+    for layer in layers:
+        if maps:
+            features, times = pool_planes(features, POOLING), pool_planes(times, POOLING)
+        features = layer(graph, features, times, full)
+        maps.append(features.permute(0, 3, 1, 2))
+    return maps
 
 
 def fused_layer(layer: Layer1) -> FusedLayer | None:

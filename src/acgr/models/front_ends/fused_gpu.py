@@ -8,7 +8,7 @@ import triton
 from torch import Tensor
 
 from acgr.graph import PATCH, Window
-from acgr.graph.keys import EVENT_INPUTS, Keys, find_keys, staging
+from acgr.graph.keys import EVENT_INPUTS, Keys, find_keys, staging, upload
 from acgr.models.blocks import Embedding
 from acgr.models.front_ends import fused_kernels as kernels
 from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
@@ -60,12 +60,12 @@ class GpuLayer(FusedLayer):
         if window.frame is not None:
             image = staging(window.frame.shape, torch.uint8, self.device)
             image.numpy()[:] = window.frame
-            image = image.to(self.device, non_blocking=True)
+            image = upload(image, self.device)
         return _Input(keys, counts, image)
 
     def run(self, built: _Input, window: Window, state: FusedState, added: Tensor | None = None) -> FusedState:
         keys, earlier, size = built.keys, state.carry, state.graph.size
-        step, frame_time = 1 / self.timing.slices, -window.frame_age / self.timing.window
+        step, frame_time = 1 / self.timing.slices, -int(window.frame_age) / self.timing.window
         times = (keys.first_slice - 0.5) * step, step
         with torch.cuda.device_of(built.counts):
             nodes, events, frames = self._embed(built, window, size, times, frame_time, added)
@@ -104,7 +104,7 @@ class GpuLayer(FusedLayer):
         nodes = _Nodes(index, counts.new_empty(room, dtype=torch.int64), counts.new_zeros(1))
         events, frames = first.taps.new_empty(room, first.pitch), None
         known = self.radius, self.width, first.pitch, BLOCK, _block(first.pitch), first.known["PRECISION"]
-        shared = PATCH / window.height, PATCH / window.width, *size, *known
+        shared = PATCH / int(window.height), PATCH / int(window.width), *size, *known
         added = None if added is None else added.contiguous()
         kernels.voxel_kernel[_grid(index.numel())](
             counts, *self._voxel_weights, added, *nodes, events, len(index), *times, *shared
