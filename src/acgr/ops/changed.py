@@ -25,7 +25,8 @@ def as_plane(maps: Tensor) -> np.ndarray:
 
 
 def as_maps(plane: np.ndarray) -> Tensor:
-    return as_tensor(plane[None].transpose(0, 3, 1, 2))
+    # Not `plane[None]`, whose stride of zero hides from PyTorch that the channels come last.
+    return as_tensor(plane.reshape(1, *plane.shape).transpose(0, 3, 1, 2))
 
 
 class TrackedConv:

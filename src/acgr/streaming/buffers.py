@@ -11,6 +11,7 @@ from acgr.graph.keys import WORDS, pixel_of, words
 from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
+MIN_ROOM = 1024
 MAX_FRAME_BYTES = 1 << 30
 _ADVICE = "call predict() at a later time to move the stream on, then add this again"
 
@@ -35,45 +36,66 @@ def _in_order(events: np.ndarray, width: int, height: int) -> bool:
 
 
 class EventBuffer:
-    """Events in time order. Adding and dropping cost what they move, not what is held."""
+    """Events in time order, in a ring: moving them all to make room would stall a fast camera's stream.
+
+    Places count on past the ring's end. Events are copied as words, which NumPy does many times faster than records.
+    """
 
     def __init__(self) -> None:
         self._start = self._stop = 0
-        self._allocate(0)
+        self._allocate(MIN_ROOM)
 
     def __len__(self) -> int:
         return self._stop - self._start
 
     def between(self, start: int | None, stop: int | None) -> np.ndarray:
+        """It holds until events are added."""
         first = self._start if start is None else self._place(start)
-        return self._store[first : self._stop if stop is None else self._place(stop)]
+        return self._read(first, self._stop if stop is None else max(self._place(stop), first))
 
     def add(self, events: np.ndarray) -> None:
         """Merge a time-ordered chunk that is not empty."""
-        if len(self) + len(events) > MAX_EVENTS:
+        count = len(self) + len(events)
+        if count > MAX_EVENTS:
             raise StreamError(f"a stream holds at most {MAX_EVENTS:,} events; {_ADVICE}")
-        if self._stop + len(events) > len(self._store):
-            held = self._words[2 * self._start : 2 * self._stop]
-            self._allocate(max(2 * (len(self) + len(events)), 1024))
-            self._start, self._stop, self._words[: len(held)] = 0, len(self), held
-        new, stop = words(events), self._stop + len(events)
-        overtaken = self._place(new.item(0) + 1)
-        self._words[2 * self._stop : 2 * stop] = new
+        if count > self._room or max(count * 16, MIN_ROOM) < self._room:
+            held = self._read(self._start, self._stop)
+            self._allocate(max(min(4 * count, MAX_EVENTS), MIN_ROOM))
+            self._start, self._stop = 0, len(held)
+            self._write(0, held)
+        overtaken, stop = self._place(events.item(0)[0] + 1), self._stop + len(events)
+        self._write(self._stop, events)
         if overtaken < self._stop:
-            self._words[2 * overtaken : 2 * stop] = words(in_time_order(self._store[overtaken:stop]))
+            self._write(overtaken, in_time_order(self._read(overtaken, stop)))
         self._stop = stop
 
     def drop_before(self, t: int) -> None:
         self._start = self._place(t)
+        if self._start >= self._room:
+            self._start, self._stop = self._start - self._room, self._stop - self._room
 
-    def _allocate(self, count: int) -> None:
-        self._store = np.empty(count, EVENT_DTYPE)
-        # NumPy copies padded records field by field, many times slower than their words.
+    def _allocate(self, room: int) -> None:
+        self._room, self._store = room, np.empty(room, EVENT_DTYPE)
         self._words = words(self._store)
         self._times = self._words.data[::2]
 
     def _place(self, t: int) -> int:
-        return bisect_left(self._times, t, self._start, self._stop)
+        if self._stop > self._room and self._times[-1] < t:
+            return self._room + bisect_left(self._times, t, 0, self._stop - self._room)
+        return bisect_left(self._times, t, self._start, min(self._stop, self._room))
+
+    def _read(self, first: int, stop: int) -> np.ndarray:
+        first, stop = first % self._room, first % self._room + stop - first
+        if stop <= self._room:
+            return self._store[first:stop]
+        return np.concatenate([self._words[2 * first :], self._words[: 2 * (stop - self._room)]]).view(EVENT_DTYPE)
+
+    def _write(self, place: int, events: np.ndarray) -> None:
+        new, place = words(events), 2 * (place % self._room)
+        fitting = min(len(new), len(self._words) - place)
+        self._words[place : place + fitting] = new[:fitting]
+        if fitting < len(new):
+            self._words[: len(new) - fitting] = new[fitting:]
 
 
 class FrameBuffer:

@@ -217,12 +217,13 @@ def store_coordinates(out: np.ndarray, place: int, t: float, y: float, x: float)
 
 @compiled()
 def _add_events(frames: np.ndarray, rows: np.ndarray, events: np.ndarray, gain: np.ndarray) -> None:
+    """Lanes past a node's own have a gain of zero, and are written back as they were."""
     pitch = frames.shape[1]
     for node, row in enumerate(rows):
         for first in range(0, pitch, LANES):
             at = row * pitch + first
             total = multiply_add(load(events, node * pitch + first), load(gain, first), load(frames, at))
-            store(frames, at, total, pitch - first)
+            store(frames, at, total, LANES)
 
 
 @compiled()
