@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import types
+from numba import types, uint64
 from torch import Tensor
 
 from acgr.compiled import compiled, inner
@@ -23,7 +23,7 @@ WORDS = types.Array(types.int64, 1, "C", readonly=True)
 
 
 def words(events: np.ndarray) -> np.ndarray:
-    """Each event as two int64: its time, and what `pixel_of` takes apart.
+    """Each event as two int64, for `event_at`.
 
     Not records: Numba gives equal record types, such as one read by `np.load`, types that do not mix.
     """
@@ -33,9 +33,11 @@ def words(events: np.ndarray) -> np.ndarray:
 
 
 @inner
-def pixel_of(word: int) -> tuple[int, int, int]:
-    """x, y and polarity."""
-    return word & 0xFFFF, word >> 16 & 0xFFFF, word >> 32 & 0xFF
+def event_at(events: np.ndarray, event: int) -> tuple[int, int, int, int]:
+    """t, x, y and polarity. Places are unsigned: a check for negative ones would keep loops from being vectorised."""
+    place = uint64(2) * uint64(event)
+    word = events[place + uint64(1)]
+    return events[place], word & 0xFFFF, word >> 16 & 0xFFFF, word >> 32 & 0xFF
 
 
 class Keys(NamedTuple):
@@ -92,17 +94,24 @@ def _fill_some(
     lattice: tuple[int, int, int, int, int],
 ) -> None:
     (start, length), (radius, sample, planes, height, width) = slicing, lattice
-    plane, began = 1, start
-    for event in range(task * TASK_EVENTS, min((task + 1) * TASK_EVENTS, len(events) // 2)):
-        if not 0 <= events[2 * event] - began < length:
-            plane = (events[2 * event] - start) // length + 1
-            began = start + (plane - 1) * length
-        x, y, p = pixel_of(events[2 * event + 1])
-        row, column = (y >> 1) + radius, (x >> 1) + radius
-        if not (0 < plane < planes - 1 and row < height - radius and column < width - radius and p <= 1):
+    first, stop = task * TASK_EVENTS, min((task + 1) * TASK_EVENTS, len(events) // 2)
+    while first < stop:
+        # One slice at a time, in a loop without branches that the compiler vectorises.
+        plane = (events[2 * first] - start) // length + 1
+        began, end, later = start + (plane - 1) * length, first + 1, stop
+        while end < later:
+            middle = (end + later) // 2
+            end, later = (middle + 1, later) if events[2 * middle] < began + length else (end, middle)
+        corner, wrong = ((sample * planes + plane) * height + radius) * width + radius, not 0 < plane < planes - 1
+        for event in range(uint64(first), uint64(end)):
+            t, x, y, p = event_at(events, event)
+            wrong |= (t < began) | (t >= began + length) | (p > 1)
+            wrong |= (y >> 1 >= height - 2 * radius) | (x >> 1 >= width - 2 * radius)
+            keys[event] = (corner + (y >> 1) * width + (x >> 1)) * EVENT_INPUTS + (y & 1) * 4 + (x & 1) * 2 + p
+        if wrong:
             outside[0] = True
-        voxel = ((sample * planes + plane) * height + row) * width + column
-        keys[event] = voxel * EVENT_INPUTS + (y & 1) * 4 + (x & 1) * 2 + p
+            return
+        first = end
 
 
 @compiled((types.int64[::1], WORDS, *[types.int64] * 8))

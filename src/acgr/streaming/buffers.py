@@ -7,7 +7,7 @@ from numba import types
 
 from acgr.compiled import compiled
 from acgr.errors import StreamError
-from acgr.graph.keys import WORDS, pixel_of, words
+from acgr.graph.keys import WORDS, event_at, words
 from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
@@ -26,12 +26,11 @@ def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
 
 @compiled((WORDS, types.int64, types.int64))
 def _in_order(events: np.ndarray, width: int, height: int) -> bool:
-    wrong = False
+    wrong, before = False, np.iinfo(np.int64).min
     for event in range(len(events) // 2):
-        x, y, p = pixel_of(events[2 * event + 1])
-        wrong |= (x >= width) | (y >= height) | (p > 1)
-    for event in range(1, len(events) // 2):
-        wrong |= events[2 * event] < events[2 * event - 2]
+        t, x, y, p = event_at(events, event)
+        wrong |= (t < before) | (x >= width) | (y >= height) | (p > 1)
+        before = t
     return not wrong
 
 

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numba import types
 
+from acgr.compiled import compiled
+from acgr.errors import InputError
 from acgr.graph import Crop, Window
-from acgr.recordings import Boxes
-from acgr.recordings.events import pack_events
+from acgr.graph.keys import WORDS, event_at, words
+from acgr.recordings import EVENT_DTYPE, Boxes
 from acgr.training.recipe import Augmentation
 
 OBJECT_CROP_SHARE = 0.75
@@ -84,13 +87,29 @@ def _matrix(across: Axis, down: Axis) -> np.ndarray:
 
 def _move_events(window: Window, across: Axis, down: Axis) -> np.ndarray:
     """Each pixel of the view takes one sensor pixel's events, so a zoom leaves no empty rows and no doubled counts."""
-    events = window.events
-    (first_x, wide), (first_y, tall) = across.copies(window.width), down.copies(window.height)
-    copies = wide[events["x"]] * tall[events["y"]]
-    source = np.repeat(np.arange(len(events)), copies)
-    x, y = events["x"][source], events["y"][source]
-    row, column = np.divmod(np.arange(len(source)) - (np.cumsum(copies) - copies)[source], wide[x])
-    return pack_events(events["t"][source], first_x[x] + column, first_y[y] + row, events["p"][source])
+    return _copy_events(words(window.events), *across.copies(window.width), *down.copies(window.height)).view(
+        EVENT_DTYPE
+    )
+
+
+@compiled((WORDS, *[types.int64[::1]] * 4))
+def _copy_events(
+    events: np.ndarray, first_x: np.ndarray, wide: np.ndarray, first_y: np.ndarray, tall: np.ndarray
+) -> np.ndarray:
+    count = 0
+    for event in range(len(events) // 2):
+        _, x, y, _ = event_at(events, event)
+        if x >= len(wide) or y >= len(tall):
+            raise InputError("an event lies outside its window")
+        count += wide[x] * tall[y]
+    out, place = np.empty(2 * count, np.int64), 0
+    for event in range(len(events) // 2):
+        t, x, y, p = event_at(events, event)
+        for row in range(first_y[y], first_y[y] + tall[y]):
+            for column in range(first_x[x], first_x[x] + wide[x]):
+                out[place], out[place + 1] = t, column | row << 16 | p << 32
+                place += 2
+    return out
 
 
 def _move_boxes(truth: Boxes, across: Axis, down: Axis) -> Boxes:

@@ -23,6 +23,7 @@ from acgr.training.folder import CHECKPOINT, RunFolder, RunSettings
 from acgr.training.optimiser import Optimiser
 from acgr.training.recipe import Recipe
 from acgr.training.sampling import Batch, Batches
+from acgr.training.sharing import load_in_workers
 from acgr.training.validation import sample_picture, validate
 
 MAX_GRADIENT_NORM = 10.0
@@ -78,7 +79,7 @@ class Training(lightning.LightningModule):
                 0 if self.device.type == "cpu" else min((os.cpu_count() or 1) // self.trainer.num_devices, MAX_WORKERS)
             )
         batches = Batches(self.train_data, self.recipe, self.model.timing, self.global_rank)
-        return DataLoader(batches, None, sampler=range(self.steps_done, self.recipe.steps), num_workers=workers)
+        return load_in_workers(batches, range(self.steps_done, self.recipe.steps), workers)
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         # Windows stay on the host: the encoder builds their graph on its own device.
