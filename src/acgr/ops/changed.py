@@ -76,26 +76,30 @@ def _update(
     side = height - len(plane) + 1
     # A narrow 1x1 convolution costs no more than looking for changes.
     untracked = seen.shape == plane.shape and len(blocks) <= 2
-    changed = np.full((height, width), fresh or untracked)
+    changed = np.full((height, width), fresh or untracked, np.uint8)
     if untracked:
         seen = plane
     else:
         _take_changes(threads, len(plane), (plane, seen, changed))
 
     starts, targets = np.empty(out.shape[0] * out.shape[1], np.int64), np.empty(out.shape[0] * out.shape[1], np.int64)
-    count, in_column = 0, np.zeros(width + 1, np.int64)
+    count, in_column, in_rows = 0, np.zeros(width + 1, np.int64), np.empty(width, np.uint8)
     for row in range(out.shape[0]):
+        in_rows[:] = 0
+        for y in range(row * stride, row * stride + side):
+            for x in range(width):
+                in_rows[x] |= changed[y, x]
+        found = 0
         for x in range(width):
-            found = False
-            for y in range(row * stride, row * stride + side):
-                found |= changed[y, x]
-            in_column[x + 1] = in_column[x] + found
-        for column in range(out.shape[1]):
+            found += in_rows[x]
+            in_column[x + 1] = found
+        for column in range(out.shape[1] if found else 0):
             starts[count] = (row * width + column) * stride * pitch
             targets[count] = (row * out.shape[1] + column) * columns
             count += in_column[column * stride + side] > in_column[column * stride]
     matrix, runs = Matrix(blocks, bias, columns, least), window_runs(side, width, pitch)
-    multiply(seen.ravel(), starts[:count], runs, matrix, out.ravel(), targets[:count], threads)
+    padding = side // 2 * width * pitch
+    multiply(seen.ravel(), starts[:count], runs, matrix, out.ravel(), targets[:count], padding, threads)
     return count
 
 

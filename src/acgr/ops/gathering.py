@@ -135,7 +135,7 @@ def _convolve_nodes(
         for row in range(min(TILE, len(cells) - first)):
             _sum_neighbours(sources, cells[first + row], with_root, sums[thread], starts[row])
         for block in range(len(matrix.blocks)):
-            multiply_tile(sums[thread], starts, runs, matrix, block, out, targets[first:])
+            multiply_tile(sums[thread], starts, runs, matrix, block, out, targets[first:], 0)
 
 
 @compiled()

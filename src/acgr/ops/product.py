@@ -60,6 +60,7 @@ def multiply_tile(
     block: int,
     out: np.ndarray,
     targets: np.ndarray,
+    zeros: int,
 ) -> None:
     """One block of columns, for the first `TILE` of the `targets` or all of fewer."""
     weights, last, step = matrix.blocks, len(targets) - 1, 4 // source.itemsize
@@ -68,8 +69,11 @@ def multiply_tile(
     r3, r4, r5 = starts[min(3, last)], starts[min(4, last)], starts[min(5, last)]
     at = block * weights.shape[1]
     for run in range(len(runs)):
-        place = runs[run, 0]
-        for _ in range(runs[run, 1] // step):
+        place, length = runs[run, 0], runs[run, 1]
+        if r5 + place + length <= zeros or r0 + place >= source.size - zeros:
+            at += length * LANES
+            continue
+        for _ in range(length // step):
             s0 = add_products(s0, source, r0 + place, weights, at)
             s1 = add_products(s1, source, r1 + place, weights, at)
             s2 = add_products(s2, source, r2 + place, weights, at)
@@ -90,12 +94,16 @@ def multiply(
     matrix: Matrix,
     out: np.ndarray,
     targets: np.ndarray,
+    zeros: int,
     threads: int,
 ) -> None:
-    """Write each row's result at its place in `targets`. A row is the (offset, length) `runs` from its start."""
+    """Write each row's result at its place in `targets`. A row is the (offset, length) `runs` from its start.
+
+    `starts` go up. This many `zeros` at each end of `source` are skipped: on a small map, padding is much of the work.
+    """
     rows = max(TASK_PRODUCTS // (TILE * matrix.blocks.shape[1]), 1) * TILE
     shares = -(-len(starts) // rows)
-    _multiply(threads, shares * len(matrix.blocks), (source, starts, runs, matrix, out, targets, rows, shares))
+    _multiply(threads, shares * len(matrix.blocks), (source, starts, runs, matrix, out, targets, zeros, rows, shares))
 
 
 @on_threads
@@ -108,6 +116,7 @@ def _multiply(
     matrix: Matrix,
     out: np.ndarray,
     targets: np.ndarray,
+    zeros: int,
     rows: int,
     shares: int,
 ) -> None:
@@ -117,4 +126,4 @@ def _multiply(
     else:
         share, block = divmod(task, len(matrix.blocks))
     for first in range(share * rows, min((share + 1) * rows, len(starts)), TILE):
-        multiply_tile(source, starts[first:], runs, matrix, block, out, targets[first:])
+        multiply_tile(source, starts[first:], runs, matrix, block, out, targets[first:], zeros)

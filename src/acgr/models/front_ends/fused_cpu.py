@@ -163,7 +163,7 @@ class _Conv:
         runs[:, 0] += (plane - self._side // 2 * (width + 1)) * self.pitch
         runs = np.append(runs, [[0, self.pitch]], 0)
         starts, targets = lattice.rows * self.pitch, lattice.rows * self._next_pitch
-        multiply(frames.ravel(), starts, runs, self._matrix, out.ravel(), targets, thread_count())
+        multiply(frames.ravel(), starts, runs, self._matrix, out.ravel(), targets, 0, thread_count())
         return out
 
 
