@@ -33,9 +33,30 @@ def test_any_sequence_of_inputs_gives_their_convolutions(threads, seed, size, wi
         maps += torch.rand(maps.shape) < share
         expected = F.conv2d(maps.double(), weight.double(), bias.double(), stride, side // 2)
         found = conv(maps)
-        tolerance = 1e-5 if dtype == torch.float32 else 2**-8
-        torch.testing.assert_close(found.double(), expected.relu() if relu else expected, rtol=tolerance, atol=1e-3)
+        tolerance = float(expected.abs().max()) * (1e-5 if dtype == torch.float32 else 1e-2)
+        torch.testing.assert_close(found.double(), expected.relu() if relu else expected, rtol=0, atol=tolerance)
         found.fill_(7)
+
+
+@given(
+    seed=st.integers(0, 1000),
+    size=st.tuples(st.integers(2, 21), st.integers(2, 21)),
+    widths=st.tuples(st.sampled_from([32, 64]), st.sampled_from([5, 32, 70])),
+    dtype=st.sampled_from(list(lanes.DTYPES)),
+)
+def test_winograds_form_is_exact_on_small_whole_numbers(threads, seed, size, widths, dtype):
+    torch.manual_seed(seed)
+    weight, bias = torch.randint(-5, 5, (widths[1], widths[0], 3, 3)).double(), torch.randint(9, widths[1:]).double()
+    conv, maps = TrackedConv(weight.to(dtype), bias.to(dtype), relu=True), torch.zeros(1, widths[0], *size).double()
+    for corner in (0, 1, size[0] // 2):
+        maps[..., corner:, corner:] = torch.randint_like(maps, 9)[..., corner:, corner:]
+        assert conv(maps.to(dtype)).equal(F.conv2d(maps, weight, bias, padding=1).relu().to(dtype))
+
+
+def test_a_whole_map_takes_winograds_form():
+    conv, maps = TrackedConv(torch.ones(4, 32, 3, 3), None), torch.ones(1, 32, 7, 9)
+    conv._matrices[0].blocks[:] = 0
+    assert conv(maps)[0, 0, 1, 1] == 32 * 9
 
 
 def test_work_follows_the_changes(monkeypatch):

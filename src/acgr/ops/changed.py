@@ -7,8 +7,11 @@ from torch import Tensor
 from acgr.compiled import compiled
 from acgr.ops.lanes import LANES, as_array, as_tensor, copied, copy_changes
 from acgr.ops.product import Matrix, even, multiply, packed, window_runs
+from acgr.ops.winograd import convolve_squares, transformed
 from acgr.threads import SHARED, on_threads, thread_count
 
+SQUARE_COST = 2.3
+"""What Winograd's four cells cost, in cells of the direct product."""
 WIDE = 100_000
 """A convolution with more weights is deep in a network, where most cells change."""
 
@@ -36,7 +39,9 @@ class TrackedConv:
     """
 
     def __init__(self, weight: Tensor, bias: Tensor | None, stride: int = 1, relu: bool = False) -> None:
-        self._matrix = packed(weight.permute(2, 3, 1, 0), bias, relu)
+        matrix = packed(weight.permute(2, 3, 1, 0), bias, relu)
+        in_squares = weight.shape[-1] == 3 and stride == 1 and weight.shape[1] % LANES == 0
+        self._matrices = matrix, transformed(weight) if in_squares else matrix
         self._side, self._stride, self._dtype = weight.shape[-1], stride, weight.dtype
         self._shape: tuple[int, ...] = ()
 
@@ -52,8 +57,8 @@ class TrackedConv:
             size = (-(-height // self._stride), -(-width // self._stride))
             # PyTorch's memory starts on a cache line, so that threads share few.
             self._seen = as_array(torch.zeros(height + margin, width + margin, even(channels), dtype=self._dtype))
-            self._out = as_array(torch.empty(*size, self._matrix.columns, dtype=self._dtype))
-        _update(plane, self._seen, self._out, *self._matrix, self._stride, fresh, thread_count())
+            self._out = as_array(torch.empty(*size, self._matrices[0].columns, dtype=self._dtype))
+        _update(plane, self._seen, self._out, self._matrices, self._stride, fresh, thread_count())
         self._shape = plane.shape
         return self._out
 
@@ -63,44 +68,55 @@ def _update(
     plane: np.ndarray,
     seen: np.ndarray,
     out: np.ndarray,
-    blocks: np.ndarray,
-    bias: np.ndarray,
-    columns: int,
-    least: float,
+    matrices: tuple[Matrix, Matrix],
     stride: int,
     fresh: bool,
     threads: int,
 ) -> int:
-    """Bring the padded plane `seen` and its convolution `out` up to `plane`. Returns how many cells were computed."""
-    height, width, pitch = seen.shape
+    """Bring the padded plane `seen` and its convolution `out` up to `plane`. Returns how many cells changes reach."""
+    (height, width, pitch), (matrix, terms) = seen.shape, matrices
     side = height - len(plane) + 1
     # A narrow 1x1 convolution costs no more than looking for changes.
-    untracked = seen.shape == plane.shape and len(blocks) <= 2
+    untracked = seen.shape == plane.shape and len(matrix.blocks) <= 2
     changed = np.full((height, width), fresh or untracked, np.uint8)
     if untracked:
         seen = plane
     else:
         _take_changes(threads, len(plane), (plane, seen, changed))
 
-    starts, targets = np.empty(out.shape[0] * out.shape[1], np.int64), np.empty(out.shape[0] * out.shape[1], np.int64)
-    count, in_column, in_rows = 0, np.zeros(width + 1, np.int64), np.empty(width, np.uint8)
-    for row in range(out.shape[0]):
-        in_rows[:] = 0
-        for y in range(row * stride, row * stride + side):
+    cells = _reached(changed, side, stride, out.shape[0], out.shape[1])
+    if len(terms.blocks) > len(matrix.blocks):
+        squares = _reached(changed, 4, 2, -(-out.shape[0] // 2), -(-out.shape[1] // 2))
+        if len(squares) * SQUARE_COST < len(cells):
+            convolve_squares(seen, squares, terms, matrix, out, threads)
+            return len(cells)
+    starts, targets = np.empty(len(cells), np.int64), np.empty(len(cells), np.int64)
+    for cell in range(len(cells)):
+        y, x = cells[cell, 0], cells[cell, 1]
+        starts[cell], targets[cell] = (y * width + x) * pitch, (y * out.shape[1] + x) // stride * matrix.columns
+    runs, padding = window_runs(side, width, pitch), side // 2 * width * pitch
+    multiply(seen.ravel(), starts, runs, matrix, out.ravel(), targets, padding, threads)
+    return len(cells)
+
+
+@compiled()
+def _reached(changed: np.ndarray, side: int, stride: int, rows: int, columns: int) -> np.ndarray:
+    """The top left corners of the windows that hold a change, among `rows` by `columns` that are `stride` apart."""
+    height, width = changed.shape
+    corners, count = np.empty((rows * columns, 2), np.int64), 0
+    in_rows, so_far = np.empty(width, np.uint8), np.zeros(width + 1, np.int64)
+    for top in range(0, rows * stride, stride):
+        in_rows[:], found = 0, 0
+        for y in range(top, min(top + side, height)):
             for x in range(width):
                 in_rows[x] |= changed[y, x]
-        found = 0
         for x in range(width):
             found += in_rows[x]
-            in_column[x + 1] = found
-        for column in range(out.shape[1] if found else 0):
-            starts[count] = (row * width + column) * stride * pitch
-            targets[count] = (row * out.shape[1] + column) * columns
-            count += in_column[column * stride + side] > in_column[column * stride]
-    matrix, runs = Matrix(blocks, bias, columns, least), window_runs(side, width, pitch)
-    padding = side // 2 * width * pitch
-    multiply(seen.ravel(), starts[:count], runs, matrix, out.ravel(), targets[:count], padding, threads)
-    return count
+            so_far[x + 1] = found
+        for left in range(0, columns * stride if found else 0, stride):
+            corners[count, 0], corners[count, 1] = top, left
+            count += so_far[min(left + side, width)] > so_far[left]
+    return corners[:count]
 
 
 @on_threads

@@ -126,6 +126,8 @@ def _rounded(builder: Any, array: Any, lanes: Any) -> Any:
 load = _operation(_LANES, types.int64)(_load)
 spread = _operation(_LANES, types.float32)(_spread)
 multiply_add = _operation(_LANES)(_multiply_add)
+add = _operation(_LANES)(ir.IRBuilder.fadd)
+subtract = _operation(_LANES)(ir.IRBuilder.fsub)
 
 
 @_operation(_LANES, types.int64, types.int64)

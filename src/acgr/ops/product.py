@@ -82,8 +82,9 @@ def multiply_tile(
             s5 = add_products(s5, source, r5 + place, weights, at)
             place, at = place + step, at + step * LANES
     sums, column = (s0, s1, s2, s3, s4, s5), block * LANES
-    for row in range(min(TILE, len(targets))):
-        store(out, targets[row] + column, maximum(sums[row], spread(matrix.least)), matrix.columns - column)
+    for row in range(TILE):
+        if row <= last:
+            store(out, targets[row] + column, maximum(sums[row], spread(matrix.least)), matrix.columns - column)
 
 
 @compiled()

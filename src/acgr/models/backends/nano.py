@@ -10,7 +10,7 @@ from acgr.compiled import compiled
 from acgr.models.backends.yolox_head import Candidates, YoloxDetector, YoloxHead, gather_planes
 from acgr.models.blocks import ConvBlock, Streamed, enlarge
 from acgr.ops.changed import as_plane
-from acgr.ops.lanes import LANES, load_part, multiply_add, spread, store
+from acgr.ops.lanes import LANES, add, load_part, store
 from acgr.threads import on_threads, thread_count
 
 
@@ -61,4 +61,4 @@ def _add_row(y: int, thread: int, out: np.ndarray, fine: np.ndarray, coarse: np.
                 load_part(fine, at + first, channels - first),
                 load_part(coarse, above + first, channels - first),
             )
-            store(out, at + first, multiply_add(own, spread(1), added), channels - first)
+            store(out, at + first, add(own, added), channels - first)
