@@ -65,9 +65,8 @@ def find_keys(windows: Sequence[Window], timing: Timing, radius: int, device: to
     staged = None if device is None else staging((count,), torch.int64, device)
     keys = rest = np.empty(count, np.int64) if staged is None else staged.numpy()
     for sample, own in enumerate(events):
-        if not _fill(
-            rest, own, windows[sample].anchor + first * length, length, radius, sample, *shape, thread_count()
-        ):
+        start = windows[sample].anchor + first * length
+        if not _fill(rest, own, start, length, radius, sample, *shape, thread_count()):
             raise InputError("a window's events must be in time order, inside its sensor, and of polarity 0 or 1")
         rest = rest[len(own) // 2 :]
     return Keys(keys if staged is None else upload(staged, device), first, last, (len(windows), *shape))

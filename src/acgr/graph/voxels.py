@@ -95,12 +95,8 @@ def _on_host(
     for node in range(count):
         if cells[node] >= row_start + width:
             rows = cells[node] // width
-            row_start, sample, plane, row = (
-                rows * width,
-                rows // height // planes,
-                rows // height % planes,
-                rows % height,
-            )
+            row_start, row = rows * width, rows % height
+            sample, plane = divmod(rows // height, planes)
         places[0, node], places[1, node] = sample, first + plane - 1
         places[2, node], places[3, node] = row - radius, cells[node] - row_start - radius
         last_cells[last] = cells[node] - plane * height * width

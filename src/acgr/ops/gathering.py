@@ -42,10 +42,8 @@ def convolve(
     cells: Tensor,
     count: int,
 ) -> Tensor:
-    out, sources = (
-        events.new_empty(count, weight.shape[-1]),
-        _sources(events, previous_gain, frames, index, len(weight)),
-    )
+    out = events.new_empty(count, weight.shape[-1])
+    sources = _sources(events, previous_gain, frames, index, len(weight))
     convolve_nodes(sources, cells.contiguous().numpy()[:count], packed(weight), as_array(out), thread_count())
     return out
 

@@ -156,10 +156,8 @@ def store(builder: Any, array: Any, place: Any, lanes: Any, count: Any) -> None:
 def copy_changes(builder: Any, target: Any, target_place: Any, source: Any, source_place: Any) -> Any:
     """Copy `LANES` values, and say whether any bit was different before."""
     kind = _HALVES if source.type.pointee == _HALF else _WORDS
-    new, address = (
-        builder.load(_at(builder, source, source_place, kind), align=2),
-        _at(builder, target, target_place, kind),
-    )
+    new = builder.load(_at(builder, source, source_place, kind), align=2)
+    address = _at(builder, target, target_place, kind)
     different = builder.bitcast(builder.icmp_unsigned("!=", new, builder.load(address, align=2)), ir.IntType(LANES))
     builder.store(new, address, align=2)
     return builder.icmp_unsigned("!=", different, different.type(0))

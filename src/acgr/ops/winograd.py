@@ -123,10 +123,8 @@ def _give_square(
     sums: np.ndarray, place: int, direct: Matrix, first: int, out: np.ndarray, row: int, column: int
 ) -> None:
     a, b = _unmixed(*_four(sums, place, 4 * LANES, 3)), _unmixed(*_four(sums, place + LANES, 4 * LANES, 3))
-    c, d = (
-        _unmixed(*_four(sums, place + 2 * LANES, 4 * LANES, 3)),
-        _unmixed(*_four(sums, place + 3 * LANES, 4 * LANES, 3)),
-    )
+    c = _unmixed(*_four(sums, place + 2 * LANES, 4 * LANES, 3))
+    d = _unmixed(*_four(sums, place + 3 * LANES, 4 * LANES, 3))
     height, width, columns = out.shape
     for y in range(min(2, height - row)):
         values = _unmixed(a[y], b[y], c[y], d[y])

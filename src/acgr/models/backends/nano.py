@@ -57,8 +57,6 @@ def _add_row(y: int, thread: int, out: np.ndarray, fine: np.ndarray, coarse: np.
     for x in range(width):
         at, above = (y * width + x) * channels, (y // factor * coarse.shape[1] + x // factor) * channels
         for first in range(0, channels, LANES):
-            own, added = (
-                load_part(fine, at + first, channels - first),
-                load_part(coarse, above + first, channels - first),
-            )
+            own = load_part(fine, at + first, channels - first)
+            added = load_part(coarse, above + first, channels - first)
             store(out, at + first, add(own, added), channels - first)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-import triton
 from torch import Tensor
 
 from acgr.graph import PATCH, Window
@@ -100,7 +99,7 @@ class GpuLayer(FusedLayer):
         (keys, counts, image), first = built, self._convs[0]
         index = counts.new_empty(counts.shape[:3])
         # Few sizes, so that the allocator soon has them all.
-        room = triton.next_power_of_2(max(min(len(keys.held), index.numel()), BLOCK))
+        room = _block(max(min(len(keys.held), index.numel()), BLOCK))
         nodes = _Nodes(index, counts.new_empty(room, dtype=torch.int64), counts.new_zeros(1))
         events, frames = first.taps.new_empty(room, first.pitch), None
         known = self.radius, self.width, first.pitch, BLOCK, _block(first.pitch), first.known["PRECISION"]
@@ -167,19 +166,8 @@ class _Conv:
         sent, sources = None, frames
         if self._gains:
             sent, sources = torch.empty_like(frames), torch.empty_like(frames)
-            kernels.crossing_kernel[_grid(len(frames))](
-                frames,
-                events,
-                index,
-                *self._gains,
-                sent,
-                sources,
-                early_planes,
-                len(frames),
-                self.pitch,
-                BLOCK,
-                _block(self.pitch),
-            )
+            sizes = early_planes, len(frames), self.pitch, BLOCK, _block(self.pitch)
+            kernels.crossing_kernel[_grid(len(frames))](frames, events, index, *self._gains, sent, sources, *sizes)
         return self._update(frames, sources, (*[None] * 7, 0), size), sent
 
     def _update(self, own: Tensor, frames: Tensor | None, events: tuple[object, ...], size: tuple[int, int]) -> Tensor:
@@ -198,5 +186,6 @@ def _grid(count: int, block: int = BLOCK) -> tuple[int]:
     return (-(-count // block),)
 
 
-def _block(channels: int) -> int:
-    return max(1 << (channels - 1).bit_length(), 16)
+def _block(count: int) -> int:
+    """The next power of two, from the smallest side of a matrix product on."""
+    return max(1 << (count - 1).bit_length(), 16)

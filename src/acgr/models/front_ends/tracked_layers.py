@@ -32,10 +32,8 @@ def _nodes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Pool cells of `side` by `side`, which are `stride` pixels wide, and follow each node's features by (t, y, x)."""
     rows, columns = -(-len(times) // side), -(-times.shape[1] // side)
-    out, newest = (
-        np.empty((rows, columns, features.shape[2] + 3), features.dtype),
-        np.empty((rows, columns, 1), np.float32),
-    )
+    out = np.empty((rows, columns, features.shape[2] + 3), features.dtype)
+    newest = np.empty((rows, columns, 1), np.float32)
     _node_row(threads, rows, (out, newest, features, times, side, (stride / height, stride / width)))
     return out, newest
 
