@@ -59,6 +59,14 @@ def test_a_whole_map_takes_winograds_form():
     assert conv(maps)[0, 0, 1, 1] == 32 * 9
 
 
+def test_the_callers_autocast_does_not_round_the_weights():
+    torch.manual_seed(0)
+    weight, maps = torch.randn(8, 32, 3, 3), torch.randn(1, 32, 9, 9)
+    with torch.autocast("cpu", torch.bfloat16):
+        conv = TrackedConv(weight, None)
+    assert relative_error(conv(maps), F.conv2d(maps, weight, padding=1)) < 1e-5
+
+
 def test_work_follows_the_changes(monkeypatch):
     torch.manual_seed(0)
     weight, maps, computed = torch.randn(16, 40, 5, 5), torch.randn(1, 40, 40, 40), []

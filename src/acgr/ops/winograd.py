@@ -18,8 +18,9 @@ _FOR_WEIGHTS = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
 
 def transformed(weight: Tensor) -> Matrix:
     """From (out, in, 3, 3) weights, whose inputs are a multiple of `LANES`. Each block of columns becomes `TERMS`."""
-    rule, weight32 = torch.tensor(_FOR_WEIGHTS, dtype=torch.float32), weight.float()
-    blocks = F.pad(weight32, (0, 0, 0, 0, 0, 0, 0, -len(weight) % LANES)).unflatten(0, (-1, LANES))
+    # In float64, which a caller's autocast leaves alone.
+    rule = torch.tensor(_FOR_WEIGHTS, dtype=torch.float64)
+    blocks = F.pad(weight.double(), (0, 0, 0, 0, 0, 0, 0, -len(weight) % LANES)).unflatten(0, (-1, LANES))
     return packed(torch.einsum("uy,vx,bliyx->ibuvl", rule, rule, blocks).flatten(1).to(weight.dtype))
 
 
