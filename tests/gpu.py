@@ -79,7 +79,7 @@ def taped_stream(model, *arguments):
         work(*inputs)
         with Tape() as tape:
             outputs = work(*inputs)
-        return tape.replay, inputs, outputs
+        return tape.replay, outputs
 
     def ready(frozen):
         for module in frozen.modules():

@@ -8,36 +8,16 @@ import torch
 from numba import types, uint64
 from torch import Tensor
 
-from acgr.compiled import compiled, inner
+from acgr.compiled import compiled
 from acgr.errors import InputError
 from acgr.graph.timing import Timing
 from acgr.graph.window import Window
-from acgr.recordings import EVENT_DTYPE
-from acgr.recordings.events import pack_events
+from acgr.recordings.words import WORDS, event_at, words
 from acgr.threads import on_threads, thread_count
 
 PATCH = 2
 EVENT_INPUTS = PATCH * PATCH * 2
 TASK_EVENTS = 8192
-WORDS = types.Array(types.int64, 1, "C", readonly=True)
-
-
-def words(events: np.ndarray) -> np.ndarray:
-    """Each event as two int64, for `event_at`.
-
-    Not records: Numba gives equal record types, such as one read by `np.load`, types that do not mix.
-    """
-    if events.dtype != EVENT_DTYPE or not events.flags.contiguous:
-        events = pack_events(*(events[name] for name in "txyp"))
-    return events.view(np.int64)
-
-
-@inner
-def event_at(events: np.ndarray, event: int) -> tuple[int, int, int, int]:
-    """t, x, y and polarity. Places are unsigned: a check for negative ones would keep loops from being vectorised."""
-    place = uint64(2) * uint64(event)
-    word = events[place + uint64(1)]
-    return events[place], word & 0xFFFF, word >> 16 & 0xFFFF, word >> 32 & 0xFF
 
 
 class Keys(NamedTuple):

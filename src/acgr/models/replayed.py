@@ -13,8 +13,8 @@ WARM_UP_RUNS = 2
 
 class _Recording(NamedTuple):
     replay: Callable[[], None]
-    inputs: list[Tensor]
     outputs: Any
+    inputs: list[Tensor]
     work: Callable[..., Any]
     """It keeps alive the other tensors that the graph reads."""
 
@@ -31,15 +31,15 @@ class Replayed:
             # The caller's inference mode would forbid later copies outside it.
             with torch.inference_mode(False):
                 inputs = [tensor.clone() for tensor in tensors]
-                self._recordings[kind] = _Recording(*_capture(work, inputs), work)
-        replay, inputs, outputs, _ = self._recordings[kind]
+                self._recordings[kind] = _Recording(*_capture(work, inputs), inputs, work)
+        replay, outputs, inputs, _ = self._recordings[kind]
         for target, source in zip(inputs, tensors, strict=True):
             target.copy_(source)
         replay()
         return outputs
 
 
-def _capture(work: Callable[..., Any], inputs: list[Tensor]) -> tuple[Callable[[], None], list[Tensor], Any]:
+def _capture(work: Callable[..., Any], inputs: list[Tensor]) -> tuple[Callable[[], None], Any]:
     with torch.cuda.device_of(inputs[0]):
         graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
@@ -50,7 +50,7 @@ def _capture(work: Callable[..., Any], inputs: list[Tensor]) -> tuple[Callable[[
         # Other threads may go on using the GPU.
         with _own_memory(), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             outputs = work(*inputs)
-    return graph.replay, inputs, outputs
+    return graph.replay, outputs
 
 
 @contextmanager

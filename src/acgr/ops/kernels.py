@@ -177,6 +177,11 @@ def weight_gradient_kernel(
     tl.store(out + place, total, mask=(channel[:, None] < IN) & (output < OUT))
 
 
+def block_size(count: int) -> int:
+    """The next power of two, from the smallest side of a matrix product on."""
+    return max(1 << (count - 1).bit_length(), 16)
+
+
 def constants(side: int, inputs: int, outputs: int) -> dict[str, Any]:
     return {
         "SIDE": side,
@@ -184,7 +189,7 @@ def constants(side: int, inputs: int, outputs: int) -> dict[str, Any]:
         "OUT": outputs,
         "BLOCK_NODES": BLOCK_NODES,
         "BLOCK_IN": 32 if inputs % 32 == 0 and outputs <= 64 else 16,
-        "BLOCK_OUT": max(triton.next_power_of_2(outputs), 16),
+        "BLOCK_OUT": block_size(outputs),
         "PRECISION": "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee",
     }
 

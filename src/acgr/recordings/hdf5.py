@@ -93,10 +93,10 @@ class _Columns:
         check_columns(x, y, p, self.size, self.name)
         if len(t) < _COMPILED_FROM or not all(column.dtype.isnative for column in (t, x, y)):
             return pack_events(t.astype(np.int64) + self.offset, x, y, p > 0)
-        from acgr.recordings.interleave import interleave
+        from acgr.recordings.words import interleave, words
 
         events = np.empty(len(t), EVENT_DTYPE)
-        interleave(events.view(np.int64), t, x, y, p > 0, self.offset)
+        interleave(words(events), t, x, y, p > 0, self.offset)
         return events
 
 

@@ -7,8 +7,8 @@ from numba import types
 
 from acgr.compiled import compiled
 from acgr.errors import StreamError
-from acgr.graph.keys import WORDS, event_at, words
 from acgr.recordings.events import EVENT_DTYPE, MAX_WINDOW_EVENTS, as_events, in_time_order
+from acgr.recordings.words import WORDS, event_at, words
 
 MAX_EVENTS = MAX_WINDOW_EVENTS
 MIN_ROOM = 1024
@@ -19,7 +19,7 @@ _ADVICE = "call predict() at a later time to move the stream on, then add this a
 def in_order(events: np.ndarray, width: int, height: int) -> np.ndarray:
     """A caller's events, checked, in time order and in `EVENT_DTYPE`. One pass accepts those that are so already."""
     laid_out = type(events) is np.ndarray and events.ndim == 1 and events.dtype == EVENT_DTYPE
-    if laid_out and events.flags.contiguous and _in_order(events.view(np.int64), width, height):
+    if laid_out and events.flags.contiguous and _in_order(words(events), width, height):
         return events
     return in_time_order(as_events(events, width, height))
 

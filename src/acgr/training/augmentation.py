@@ -10,8 +10,8 @@ from numba import types
 from acgr.compiled import compiled
 from acgr.errors import InputError
 from acgr.graph import Crop, Window
-from acgr.graph.keys import WORDS, event_at, words
 from acgr.recordings import EVENT_DTYPE, Boxes
+from acgr.recordings.words import WORDS, event_at, put_event, words
 from acgr.training.recipe import Augmentation
 
 OBJECT_CROP_SHARE = 0.75
@@ -87,9 +87,8 @@ def _matrix(across: Axis, down: Axis) -> np.ndarray:
 
 def _move_events(window: Window, across: Axis, down: Axis) -> np.ndarray:
     """Each pixel of the view takes one sensor pixel's events, so a zoom leaves no empty rows and no doubled counts."""
-    return _copy_events(words(window.events), *across.copies(window.width), *down.copies(window.height)).view(
-        EVENT_DTYPE
-    )
+    moved = _copy_events(words(window.events), *across.copies(window.width), *down.copies(window.height))
+    return moved.view(EVENT_DTYPE)
 
 
 @compiled((WORDS, *[types.int64[::1]] * 4))
@@ -107,8 +106,8 @@ def _copy_events(
         t, x, y, p = event_at(events, event)
         for row in range(first_y[y], first_y[y] + tall[y]):
             for column in range(first_x[x], first_x[x] + wide[x]):
-                out[place], out[place + 1] = t, column | row << 16 | p << 32
-                place += 2
+                put_event(out, place, t, column, row, p)
+                place += 1
     return out
 
 

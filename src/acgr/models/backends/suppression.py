@@ -82,11 +82,8 @@ def detect(
     """The boxes, scores and labels of the first sample's `Candidates`."""
     cells, scores, labels = _score(raw[0], score_threshold)
     best = _best_first(scores, MAX_CANDIDATES)
-    boxes, scores, labels = (
-        _decode(raw[0], centres, strides[:, 0], cells[best], width, height),
-        scores[best],
-        labels[best],
-    )
+    boxes = _decode(raw[0], centres, strides[:, 0], cells[best], width, height)
+    scores, labels = scores[best], labels[best]
     _suppress(boxes, scores, labels)
     order = _best_first(scores, np.count_nonzero(scores >= score_threshold))
     return boxes[order], scores[order], labels[order]

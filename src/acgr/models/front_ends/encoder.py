@@ -96,7 +96,7 @@ class ACGR(FrontEnd):
         self.tracked = [(layer.first.tracked, layer.second.tracked, layer.stride) for layer in layers]
 
     def ready_for_gpu(self) -> None:
-        self.replayed = Replayed() if self.pooled_layers else None
+        self.replayed = Replayed()
 
     def maps(self, state: EncoderState | FusedState) -> tuple[Tensor, ...]:
         """Run the pooled layers, and return the stages' maps."""

@@ -13,7 +13,7 @@ from acgr.models.front_ends import fused_kernels as kernels
 from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
 from acgr.models.front_ends.graph_layers import JointConv
 from acgr.models.front_ends.pooling import POOLING, Pool
-from acgr.ops.kernels import constants
+from acgr.ops.kernels import block_size, constants
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 BLOCK, BLOCK_EVENTS = 128, 1024
@@ -99,10 +99,10 @@ class GpuLayer(FusedLayer):
         (keys, counts, image), first = built, self._convs[0]
         index = counts.new_empty(counts.shape[:3])
         # Few sizes, so that the allocator soon has them all.
-        room = _block(max(min(len(keys.held), index.numel()), BLOCK))
+        room = block_size(max(min(len(keys.held), index.numel()), BLOCK))
         nodes = _Nodes(index, counts.new_empty(room, dtype=torch.int64), counts.new_zeros(1))
         events, frames = first.taps.new_empty(room, first.pitch), None
-        known = self.radius, self.width, first.pitch, BLOCK, _block(first.pitch), first.known["PRECISION"]
+        known = self.radius, self.width, first.pitch, BLOCK, block_size(first.pitch), first.known["PRECISION"]
         shared = PATCH / int(window.height), PATCH / int(window.width), *size, *known
         added = None if added is None else added.contiguous()
         kernels.voxel_kernel[_grid(index.numel())](
@@ -131,7 +131,7 @@ class GpuLayer(FusedLayer):
             timed = (pool.times, newest) if side == POOLING else (None, None)
             kernels.pool_kernel[_grid(out.shape[1] * out.shape[2] * side**2)](
                 *(events, frames, index, pool.planes[side], out, *timed, len(index), *times, *size),
-                *(self.radius, side, self.width, events.shape[1], BLOCK, _block(self.width)),
+                *(self.radius, side, self.width, events.shape[1], BLOCK, block_size(self.width)),
             )
         return Pool(planes, newest, pool.full or frames is not None)
 
@@ -166,7 +166,7 @@ class _Conv:
         sent, sources = None, frames
         if self._gains:
             sent, sources = torch.empty_like(frames), torch.empty_like(frames)
-            sizes = early_planes, len(frames), self.pitch, BLOCK, _block(self.pitch)
+            sizes = early_planes, len(frames), self.pitch, BLOCK, block_size(self.pitch)
             kernels.crossing_kernel[_grid(len(frames))](frames, events, index, *self._gains, sent, sources, *sizes)
         return self._update(frames, sources, (*[None] * 7, 0), size), sent
 
@@ -184,8 +184,3 @@ def _embedding(embedding: Embedding) -> tuple[Tensor, Tensor]:
 
 def _grid(count: int, block: int = BLOCK) -> tuple[int]:
     return (-(-count // block),)
-
-
-def _block(count: int) -> int:
-    """The next power of two, from the smallest side of a matrix product on."""
-    return max(1 << (count - 1).bit_length(), 16)
