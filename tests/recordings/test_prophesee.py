@@ -1,5 +1,4 @@
 import event_files as files
-import evt3
 import numpy as np
 import pytest
 from event_files import assert_same, random_events
@@ -38,6 +37,7 @@ def test_rising_edges(tmp_path, write):
 
 
 def test_evt3_in_blocks_equals_the_file_decoded_at_once(tmp_path):
+    evt3 = pytest.importorskip("evt3")
     rng, words = np.random.default_rng(0), [0x2001, 0x3005]
     for t in np.sort(rng.integers(0, 50_000, 1000)).tolist():
         words += [0x8000 | t >> 12, 0x6000 | t & 0xFFF][rng.integers(2) if len(words) > 2 and t & 0xFFF > 999 else 0 :]
@@ -48,6 +48,19 @@ def test_evt3_in_blocks_equals_the_file_decoded_at_once(tmp_path):
     expected = evt3.decode_file(str(path))
     assert len(expected.t) > 5000
     assert_same(acgr.open(path).events(), {name: getattr(expected, name) for name in "txyp"})
+
+
+def test_a_repeated_time_high_word_keeps_the_time(tmp_path):
+    words = np.array([0x8001, 0x6005, 0x2001, 0x8001, 0x2002, 0x8002, 0x2003], "<u2")
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% geometry 8x8\n% end\n" + words.tobytes())
+    assert acgr.open(tmp_path / "a.raw").events()["t"].tolist() == [4101, 4101, 8192]
+
+
+def test_vectors_that_run_on_never_wrap_into_the_sensor(tmp_path):
+    words = np.array([0x8001, 0x3000, *[0x5000] * 8192, 0x5001], "<u2")
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% geometry 8x8\n% end\n" + words.tobytes())
+    with pytest.raises(acgr.InputError, match="outside the 8x8 sensor"):
+        acgr.open(tmp_path / "a.raw")
 
 
 def test_data_that_begins_like_a_header_line(tmp_path):

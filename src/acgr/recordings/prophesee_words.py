@@ -2,12 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import evt3
 import numpy as np
 
 _TIME_HIGH, _TRIGGER = 0x8, 0xA
-_ROW, _COLUMN, _VECTOR_BASE, _VECTOR_12, _VECTOR_8, _TIME_LOW = 0x0, 0x2, 0x3, 0x4, 0x5, 0x6
-_EVT3_PERIOD = 1 << 24
 _NO_TRIGGERS = np.empty(0, np.int64)
 
 
@@ -64,38 +61,15 @@ def decode_evt2(words: np.ndarray, high: int | None) -> Decoded:
     return Decoded(t, events >> 11 & 0x7FF, events & 0x7FF, events >> 28, edge_times[edges & 1 == 1], state)
 
 
-def _last(kinds: np.ndarray, kind: int) -> int:
-    return kinds.tobytes().rfind(bytes([kind]))
+def decode_evt3(words: np.ndarray, state: tuple[int, ...] | None) -> Decoded:
+    # Numba takes longer to import than `acgr info` needs for other formats.
+    from acgr.recordings.evt3 import follow
 
-
-def _evt3_preamble(words: np.ndarray, kinds: np.ndarray) -> bytes:
-    """A few words that put a fresh decoder into the state that `words` leave, and give no events."""
-    positions = {kind: _last(kinds, kind) for kind in (_TIME_HIGH, _TIME_LOW, _ROW, _VECTOR_BASE)}
-    if positions[_TIME_HIGH] < 0:
-        return b""
-    # The decoder skips everything before its first time word.
-    kept = [positions[_TIME_HIGH], *sorted(at for at in positions.values() if at >= 0)]
-    preamble = words[kept]
-    if (base := positions[_VECTOR_BASE]) >= 0:
-        moved = 12 * np.count_nonzero(kinds[base:] == _VECTOR_12) + 8 * np.count_nonzero(kinds[base:] == _VECTOR_8)
-        word = int(words[base])
-        preamble[kept.index(base)] = word & 0xF800 | min((word & 0x7FF) + int(moved), 0x7FF)
-    return preamble.tobytes()
-
-
-def decode_evt3(words: np.ndarray, state: tuple[bytes, int | None] | None) -> Decoded:
-    preamble, high = state or (b"", None)
-    words = np.concatenate([np.frombuffer(preamble, words.dtype), words])
-    kinds = (words >> 12).astype(np.uint8)
-    highs = _unwrap(words[kinds == _TIME_HIGH] & 0xFFF, 1 << 12, high)
-    # The library counts the wraps within this block; those before it are added here.
-    base = ((high or 0) >> 12) * _EVT3_PERIOD
-    events = evt3.Decoder().feed(words.tobytes())
-    triggers = _NO_TRIGGERS
-    if _last(kinds, _TRIGGER) >= 0:
-        # The incremental decoder drops triggers, so rising edges are given to it as the only events.
-        rising = (kinds == _TRIGGER) & (words & 1 == 1)
-        clock = np.where(rising, _COLUMN << 12, words)[rising | (kinds == _TIME_HIGH) | (kinds == _TIME_LOW)]
-        triggers = evt3.Decoder().feed(clock.astype(words.dtype).tobytes()).t.view(np.int64) + base
-    state = _evt3_preamble(words, kinds), int(highs[-1]) if len(highs) else high
-    return Decoded(events.t.view(np.int64) + base, events.x, events.y, events.p, triggers, state)
+    marks = np.flatnonzero(words >> 12 == _TIME_HIGH)
+    highs = _unwrap(words[marks] & 0xFFF, 1 << 12, None if state is None else state[0] >> 12)
+    untimed = state is None and not len(marks)
+    if state is None:
+        # Words before the first time word have no time.
+        words = words[:0] if untimed else words[marks[0] :]
+    t, (x, y, p), triggers, state = follow(words, highs, state or (0, 0, 0, 0))
+    return Decoded(t, x, y, p, triggers, None if untimed else state)

@@ -1,0 +1,51 @@
+"""The loop that follows EVT 3.0's state. Each word gives only what has changed: a time, a row or some columns.
+
+The `evt3` package, which the tests compare with, cannot be installed on ARM Linux or before glibc 2.34.
+"""
+
+import numpy as np
+from numba import uint64
+
+from acgr.compiled import compiled
+
+_ROW, _COLUMN, _VECTOR_BASE, _VECTOR_12, _VECTOR_8, _TIME_LOW, _TIME_HIGH, _TRIGGER = 0, 2, 3, 4, 5, 6, 8, 10
+
+State = tuple[int, int, int, int]
+"""The time, the row, and the next vector's first column and polarity."""
+
+
+@compiled()
+def follow(words: np.ndarray, highs: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray, State]:
+    """Times, (x, y, polarity) rows, rising edges and the new state. `highs` are the time-high words, unwrapped."""
+    room = len(words) + 1
+    for word in words:
+        room += 11 * (word >> 13 == _VECTOR_12 >> 1)
+    times, places, edges = np.empty(room, np.int64), np.empty((3, room), np.uint16), np.empty(len(words), np.int64)
+    (t, y, base, polarity), count, edge_count, high_count = state, uint64(0), 0, 0
+    for each in words:
+        word = np.int64(each)
+        kind = word >> 12
+        # The common kinds come in no order that a CPU can predict, so they take no branch: an event is always written.
+        y ^= (y ^ word) & 0x7FF * (kind == _ROW)
+        t ^= (t ^ word) & 0xFFF * (kind == _TIME_LOW)
+        times[count], places[0, count], places[1, count], places[2, count] = t, word & 0x7FF, y, word >> 11 & 1
+        count += uint64(kind == _COLUMN)
+        if (1 << _ROW | 1 << _COLUMN | 1 << _TIME_LOW) >> kind & 1:
+            continue
+        if kind == _VECTOR_BASE:
+            base, polarity = word & 0x7FF, word >> 11 & 1
+        elif kind in (_VECTOR_12, _VECTOR_8):
+            width = 12 if kind == _VECTOR_12 else 8
+            for bit in range(width):
+                times[count], places[0, count], places[1, count], places[2, count] = t, base + bit, y, polarity
+                count += uint64(word >> bit & 1)
+            # Past every sensor, so that a damaged file's columns never wrap into it.
+            base = min(base + width, 0x7FFF)
+        elif kind == _TIME_HIGH:
+            # Cameras repeat this word. As in Prophesee's SDK, only a new value clears the low bits.
+            t = t if highs[high_count] == t >> 12 else highs[high_count] << 12
+            high_count += 1
+        elif kind == _TRIGGER and word & 1:
+            edges[edge_count] = t
+            edge_count += 1
+    return times[:count], places[:, :count], edges[:edge_count].copy(), (t, y, base, polarity)
