@@ -12,6 +12,7 @@ ORDER = [
     "extras",
     "compiled",
     "files",
+    "heap",
     "recordings",
     "devices",
     "threads",

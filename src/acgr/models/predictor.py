@@ -11,6 +11,7 @@ from torch import nn
 
 from acgr.devices import exact_float32
 from acgr.graph import Timing, Window, read_window
+from acgr.heap import keep_freed_memory
 from acgr.models.blocks import Normalised, Streamed
 from acgr.ops.lanes import DTYPES
 from acgr.recordings import Alignment, Recording
@@ -93,8 +94,7 @@ class Predictor(Streamed, Generic[Result]):
         elif self.device.type == "cpu" and self.dtype in DTYPES:
             for module in modules:
                 module.ready_for_cpu()
-            # Once glibc has freed a block this large it keeps such memory, so a frame's maps cause no page faults.
-            np.empty(31 << 20, np.uint8)
+            keep_freed_memory()
 
     def frozen(self, dtype: torch.dtype | None = None) -> Self:
         """A copy for inference on this device only, with batch norm folded and layers fused."""
