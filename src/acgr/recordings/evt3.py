@@ -3,6 +3,8 @@
 The `evt3` package, which the tests compare with, cannot be installed on ARM Linux or before glibc 2.34.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
@@ -18,12 +20,12 @@ State = tuple[int, int, int, int]
 def follow(words: np.ndarray, highs: np.ndarray, state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray, State]:
     """Times, (x, y, polarity) rows, rising edges and the new state. `highs` are the time-high words, unwrapped."""
     room = len(words) + 1
-    for word in words:
-        room += 11 * (word >> 13 == _VECTOR_12 >> 1)
+    for each in words:
+        room += 11 * (each >> 13 == _VECTOR_12 >> 1)
     times, places, edges = np.empty(room, np.int64), np.empty((3, room), np.uint16), np.empty(len(words), np.int64)
     (t, y, base, polarity), count, edge_count, high_count = state, uint64(0), 0, 0
     for each in words:
-        word = np.int64(each)
+        word: Any = np.int64(each)
         kind = word >> 12
         # The common kinds come in no order that a CPU can predict, so they take no branch: an event is always written.
         y ^= (y ^ word) & 0x7FF * (kind == _ROW)
