@@ -12,6 +12,7 @@ from scenes import as_if_trained, narrow, random_recording, relative_error
 from small_models import CLASSES, create_small
 
 import acgr
+from acgr.devices import exact_float32
 from acgr.models import save
 from acgr.models.backends import BACKENDS
 from acgr.models.blocks import Norm
@@ -69,7 +70,7 @@ def truth(model, width, height, objects=True):
 
 
 def learn(model, windows, truths, autocast=False):
-    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+    with torch.autocast(model.device.type, torch.bfloat16, enabled=autocast):
         outputs = model.train()(windows)
     loss = sum(model.backend.loss(outputs, truths).values())
     loss.backward()
@@ -149,6 +150,22 @@ def test_every_trainable_parameter_gets_a_gradient(model, autocast):
     ]
     assert not idle
     assert any(each.grad.any() for name, each in model.named_parameters() if ".label." in name) or not model.classes
+
+
+@needs_gpu
+def test_a_gpu_learns_as_the_cpu_does(model):
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0
+    windows = [model.window(random_recording(seed, 71, 49, 1000), 100_000) for seed in range(2)]
+    truths, (exact, rounded) = [truth(model, 71, 49)] * 2, (copy.deepcopy(model).cuda() for _ in range(2))
+    learn(rounded, windows, truths, autocast=True)
+    gradients = []
+    for each in (exact, model):
+        with exact_float32(each.device):
+            learn(each, windows, truths)
+        gradients.append(torch.cat([own.grad.flatten().cpu() for own in each.parameters() if own.grad is not None]))
+    assert relative_error(*gradients) < 1e-2
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from gpu import needs_gpu
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -18,6 +19,7 @@ from acgr.cli import main
 from acgr.evaluation import evaluate
 from acgr.models.backends.nano import Nano
 from acgr.training.adversary import Discriminator, reversal_weight
+from acgr.training.optimiser import Optimiser
 from acgr.training.recipe import Adversary
 
 SMALL = ["--encoder.channels", "16,16,16", "--batch-size", "2", "--device", "cpu", "--precision", "float32"]
@@ -93,6 +95,27 @@ def test_a_run_killed_after_its_last_checkpoint_still_gets_its_weights(streets, 
     assert train(streets, tmp_path, *TWELVE_STEPS, "--resume") == 0
     assert_same_tensors(tmp_path / "weights.safetensors", finished / "weights.safetensors")
     assert (tmp_path / "scores.json").read_text() == (finished / "scores.json").read_text()
+
+
+@needs_gpu
+def test_a_run_resumes_on_a_gpu_and_its_weights_answer_alike_on_a_cpu(streets, tmp_path, monkeypatch):
+    def stop_in_the_second_phase(self, number):
+        if number == 7:
+            raise OSError("stopped")
+        step(self, number)
+
+    flags, step = [*TWELVE_STEPS, "--precision", "auto"], Optimiser.step
+    with monkeypatch.context() as patched:
+        patched.setattr(Optimiser, "step", stop_in_the_second_phase)
+        assert train(streets, tmp_path, *flags) == 1
+    assert train(streets, tmp_path, *flags, "--resume", "--device", "cuda") == 0
+    assert acgr.load(tmp_path).origin.startswith("12 of 12 steps")
+    recording, best = acgr.open(min(streets.rglob("*.h5"))), []
+    for device in ("cpu", "cuda"):
+        model = acgr.load(tmp_path, device)
+        model.score_threshold = 0
+        best.append(model.predict(recording, recording.frame_times[1] + 5000).scores[0])
+    assert best[1] == pytest.approx(best[0], rel=1e-3)
 
 
 STARVE_THE_SECOND_PROCESS = """
