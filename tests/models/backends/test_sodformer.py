@@ -21,17 +21,24 @@ def assert_same_with_gradients(found, expected, inputs):
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("shapes", [[(7, 5), (4, 3), (1, 2)], [(3, 4)]])
-def test_deformable_attention_agrees_with_transformers(shapes):
+@pytest.mark.parametrize(
+    ("shapes", "on_cells"), [([(7, 5), (4, 3), (1, 2)], False), ([(3, 4)], False), ([(8, 4), (4, 2)], True)]
+)
+def test_deformable_attention_agrees_with_transformers(shapes, on_cells):
+    """Training starts with samples exactly on cells, where the gradient is one-sided."""
     torch.manual_seed(0)
     config = SimpleNamespace(d_model=24, num_feature_levels=len(shapes), disable_custom_kernels=True)
     theirs = DeformableDetrMultiscaleDeformableAttention(config, num_heads=3, n_points=4)
     ours = DeformableAttention(24, heads=3, levels=len(shapes), points=4)
     ours.offsets, ours.shares = theirs.sampling_offsets, theirs.attention_weights
     ours.value, ours.output = theirs.value_proj, theirs.output_proj
+    references = torch.randint(8, (9, 2)) / 8 if on_cells else torch.rand(9, 2)
+    if on_cells:
+        ours.offsets.weight.data.zero_()
+        ours.offsets.bias.data.random_(-2, 3)
     queries, sources, references = inputs = [
         each.requires_grad_()
-        for each in (torch.randn(2, 9, 24), torch.randn(2, sum(h * w for h, w in shapes), 24), torch.rand(9, 2))
+        for each in (torch.randn(2, 9, 24), torch.randn(2, sum(h * w for h, w in shapes), 24), references)
     ]
     expected, _ = theirs(
         queries,
@@ -41,6 +48,14 @@ def test_deformable_attention_agrees_with_transformers(shapes):
         spatial_shapes_list=shapes,
     )
     assert_same_with_gradients(ours(queries, references, sources, shapes), expected, [*inputs, *ours.parameters()])
+
+
+@pytest.mark.parametrize("offset", [torch.nan, torch.inf, -torch.inf, 3e9, -3e9])
+def test_offsets_that_have_diverged_read_nothing_outside_the_values(offset):
+    attention = DeformableAttention(8, heads=2, levels=1, points=2)
+    attention.offsets.bias.data.fill_(offset)
+    found = attention(torch.randn(1, 3, 8), torch.rand(3, 2), torch.randn(1, 6, 8), [(2, 3)])
+    assert (found == 0).all() if np.isfinite(offset) else found.isnan().all()
 
 
 def test_self_attention_agrees_with_pytorch():

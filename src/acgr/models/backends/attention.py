@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -44,29 +45,48 @@ class DeformableAttention(nn.Module):
     def forward(self, queries: Tensor, references: Tensor, sources: Tensor, shapes: Shapes) -> Tensor:
         """`queries` (B, Q, C) look around `references` (Q, 2), x and y in [0, 1], in the levels' cells (B, S, C)."""
         heads, levels, points = self.layout
-        offsets = _by_head(self.offsets(queries), heads).float().unflatten(2, (levels, points, 2))
-        shares = _by_head(self.shares(queries), heads).float().softmax(-1).unflatten(2, (levels, points))
+        sides, steps, starts = _cell_layout(tuple(shapes), len(queries), heads, points, queries.device)
+        shares = self.shares(queries).unflatten(2, (heads, -1)).softmax(-1, torch.float32).flatten(2)
+        # With x and y first, the work runs along whole rows. bfloat16 cannot place a sample to a fraction of a cell.
+        offsets = self.offsets(queries).unflatten(2, (-1, 2)).movedim(-1, 0)
+        offsets = offsets.to(torch.float32, memory_format=torch.contiguous_format)
+        cells, nearness = _either_side(torch.addcmul(offsets - 0.5, references.T[:, None, :, None], sides), sides)
+        cells = cells * steps
+        rows = (cells[:, 1] + starts)[:, None] + cells[:, 0]
+        weights = (nearness[:, 1] * shares)[:, None] * nearness[:, 0]
+        # One weighted sum of rows serves every level, and stores no sample.
         values = self.value(sources)
-        # bfloat16 cannot place a sample to a fraction of a cell.
-        planes = _by_head(values, heads).float().mT.split([height * width for height, width in shapes], 2)
-        summed = planes[0].new_zeros(())
-        for level, (plane, (height, width)) in enumerate(zip(planes, shapes, strict=True)):
-            places = references[:, None] + offsets[:, :, level] / _sides(width, height, offsets.device)
-            samples = F.grid_sample(plane.unflatten(2, (height, width)), 2 * places - 1, align_corners=False)
-            summed = summed + (samples * shares[:, None, :, level]).sum(-1)
-        return self.output(summed.reshape(len(queries), -1, queries.shape[1]).mT.to(values.dtype))
+        corners = F.embedding_bag(
+            rows.reshape(-1, levels * points),
+            values.float().view(-1, values.shape[2] // heads),
+            mode="sum",
+            per_sample_weights=weights.reshape(-1, levels * points),
+        )
+        return self.output(corners.view(4, *queries.shape).sum(0).to(values.dtype))
+
+
+def _either_side(places: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+    """The cells before and after each place, and their weights in a linear interpolation: zero outside the level."""
+    before = places.detach().floor()
+    beyond, cells = places - before, before.int()
+    cells = torch.stack([cells, cells + 1])
+    inside = cells.clamp(min=0).minimum(sides - 1)
+    return inside, torch.stack([1 - beyond, beyond]) * (inside == cells)
 
 
 @cache
 @torch.inference_mode(False)  # Cached tensors may meet training later.
-def _sides(width: int, height: int, device: torch.device) -> Tensor:
-    """Uploaded once: a CUDA graph cannot copy from the host, and reads this for as long as it lives."""
-    return torch.tensor([width, height], dtype=torch.float32, device=device)
+def _cell_layout(shapes: Shapes, batch: int, heads: int, points: int, device: torch.device) -> tuple[Tensor, ...]:
+    """For each head, level and point: the level's x and y sides, their steps among the values' rows, and its first row.
 
-
-def _by_head(tokens: Tensor, heads: int) -> Tensor:
-    """(B, N, heads * C) to (B * heads, N, C)."""
-    return tokens.unflatten(2, (heads, -1)).transpose(1, 2).flatten(0, 1)
+    Uploaded once: a CUDA graph cannot copy from the host, and reads them for as long as it lives.
+    """
+    heights, widths = np.array(shapes).T
+    areas = heights * widths
+    sample, head, level, _ = np.indices((batch, heads, len(shapes), points)).reshape(4, batch, 1, -1)
+    sides, steps = [widths[level], heights[level]], [np.full_like(level, heads), widths[level] * heads]
+    starts = (sample * areas.sum() + (areas.cumsum() - areas)[level]) * heads + head
+    return tuple(torch.tensor(np.array(each), dtype=torch.int32, device=device) for each in (sides, steps, starts))
 
 
 class SelfAttention(nn.Module):
