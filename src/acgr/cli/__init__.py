@@ -1,8 +1,6 @@
 """The `acgr` command. Each subcommand is a module here with `main(parser, argv)`, imported only when it is run."""
 
 import argparse
-import atexit
-import gc
 import os
 import sys
 import warnings
@@ -34,8 +32,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     parsers = {name: commands.add_parser(name, help=text, description=text) for name, text in COMMANDS.items()}
     command = parser.parse_args(arguments[:1]).command
-    # Collecting Numba's and PyTorch's objects on the way out would take a quarter of a second.
-    atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"acgr: warning: {message}", file=sys.stderr)

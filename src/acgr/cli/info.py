@@ -1,6 +1,8 @@
 """`acgr info`."""
 
 import argparse
+import atexit
+import gc
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,6 +37,8 @@ def main(parser: argparse.ArgumentParser, argv: list[str]) -> None:
     parser.add_argument("--at", type=float, metavar="SECONDS", help="the picture's time from the recording's start")
     parser.add_argument("--sequence", metavar="NAME", help="describe or draw this sequence of a data set")
     args = parser.parse_args(argv)
+    # Collecting Numba's objects at exit takes a quarter of a second. Not for every command: Triton then reports leaks.
+    atexit.register(gc.freeze)
     check_outputs([args.picture], input_paths(args))
     root = Path(args.recording)
     tree = find_tree(root)
