@@ -1,5 +1,7 @@
 """The sparse convolution in Triton: neighbours are loaded straight into a matrix product, with no atomic adds."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -182,6 +184,11 @@ def block_size(count: int) -> int:
     return max(1 << (count - 1).bit_length(), 16)
 
 
+def on_grid(kernel: Any, *grid: int) -> Callable[..., None]:
+    """Triton 3.9 warns where a launch does not say whether to fuse products with sums."""
+    return partial(kernel[grid], enable_fp_fusion=True)
+
+
 def constants(side: int, inputs: int, outputs: int) -> dict[str, Any]:
     return {
         "SIDE": side,
@@ -212,7 +219,7 @@ def convolve(
     count: int,
 ) -> Tensor:
     out = events.new_empty(count, weight.shape[-1])
-    kernel = convolve_kernel[(triton.cdiv(count, BLOCK_NODES),)]
+    kernel = on_grid(convolve_kernel, triton.cdiv(count, BLOCK_NODES))
     _launch(
         kernel, (events, previous_gain, frames, index, cells, weight, out), index, count, constants(*weight.shape[1:])
     )
@@ -232,6 +239,6 @@ def weight_gradient(
     known = constants(side, inputs, outputs)
     splits = min(triton.cdiv(count, BLOCK_NODES), MAX_SPLITS)
     shares = grad.new_empty(splits, side, side, inputs, outputs, dtype=torch.float32)
-    kernel = weight_gradient_kernel[(side * side, splits, triton.cdiv(inputs, known["BLOCK_IN"]))]
+    kernel = on_grid(weight_gradient_kernel, side * side, splits, triton.cdiv(inputs, known["BLOCK_IN"]))
     _launch(kernel, (events, previous_gain, frames, index, cells, grad, shares), index, count, known)
     return shares.sum(0).to(grad.dtype)

@@ -146,8 +146,8 @@ def test_a_stream_compiles_for_sm_90_and_only_when_it_is_made(dtype, monkeypatch
         bind = create_function_from_signature(kernel.signature, kernel.params, backend)
         bound, specialisation, options = bind(*arguments, **named)
         if (key := (kernel.__name__, str(specialisation))) not in compiled:
-            _, signature, known, attributes = kernel._pack_args(backend, named, bound, specialisation, options)
-            compiled[key] = triton.compile(triton.compiler.ASTSource(kernel, signature, known, attributes), target)
+            options, *source = kernel._pack_args(backend, named, bound, specialisation, options)
+            compiled[key] = triton.compile(triton.compiler.ASTSource(kernel, *source), target, vars(options))
 
     monkeypatch.setattr(triton.JITFunction, "run", launch)
     monkeypatch.setattr(encoder, "has_triton", lambda *_: True)

@@ -1,6 +1,7 @@
 """Layer 1 of a frozen encoder in Triton: five launches for later slices, and the host waits for none."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from acgr.models.front_ends import fused_kernels as kernels
 from acgr.models.front_ends.fused import FusedLayer, FusedState, Layer1
 from acgr.models.front_ends.graph_layers import JointConv
 from acgr.models.front_ends.pooling import POOLING, Pool
-from acgr.ops.kernels import block_size, constants
+from acgr.ops.kernels import block_size, constants, on_grid
 from acgr.ops.sparse import CHANNEL_MULTIPLE
 
 BLOCK, BLOCK_EVENTS = 128, 1024
@@ -55,7 +56,7 @@ class GpuLayer(FusedLayer):
         counts = torch.zeros(planes - 1, height, width, EVENT_INPUTS, dtype=torch.int32, device=self.device)
         if count := len(keys.held):
             with torch.cuda.device_of(counts):
-                kernels.count_kernel[_grid(count, BLOCK_EVENTS)](keys.held, counts, count, BLOCK_EVENTS)
+                _over(kernels.count_kernel, count, BLOCK_EVENTS)(keys.held, counts, count, BLOCK_EVENTS)
         if window.frame is not None:
             image = staging(window.frame.shape, torch.uint8, self.device)
             image.numpy()[:] = window.frame
@@ -105,12 +106,12 @@ class GpuLayer(FusedLayer):
         known = self.radius, self.width, first.pitch, BLOCK, block_size(first.pitch), first.known["PRECISION"]
         shared = PATCH / int(window.height), PATCH / int(window.width), *size, *known
         added = None if added is None else added.contiguous()
-        kernels.voxel_kernel[_grid(index.numel())](
+        _over(kernels.voxel_kernel, index.numel())(
             counts, *self._voxel_weights, added, *nodes, events, len(index), *times, *shared
         )
         if image is not None:
             frames, colours = events.new_empty(index[0].numel(), first.pitch), image[0, 0].numel()
-            kernels.patch_kernel[_grid(len(frames))](
+            _over(kernels.patch_kernel, len(frames))(
                 image, *self._patch_weights, frames, *image.shape[:2], colours, frame_time, *shared
             )
         return nodes, events, frames
@@ -129,7 +130,7 @@ class GpuLayer(FusedLayer):
             newest = torch.empty_like(newest)
         for side, out in planes.items():
             timed = (pool.times, newest) if side == POOLING else (None, None)
-            kernels.pool_kernel[_grid(out.shape[1] * out.shape[2] * side**2)](
+            _over(kernels.pool_kernel, out.shape[1] * out.shape[2] * side**2)(
                 *(events, frames, index, pool.planes[side], out, *timed, len(index), *times, *size),
                 *(self.radius, side, self.width, events.shape[1], BLOCK, block_size(self.width)),
             )
@@ -167,13 +168,13 @@ class _Conv:
         if self._gains:
             sent, sources = torch.empty_like(frames), torch.empty_like(frames)
             sizes = early_planes, len(frames), self.pitch, BLOCK, block_size(self.pitch)
-            kernels.crossing_kernel[_grid(len(frames))](frames, events, index, *self._gains, sent, sources, *sizes)
+            _over(kernels.crossing_kernel, len(frames))(frames, events, index, *self._gains, sent, sources, *sizes)
         return self._update(frames, sources, (*[None] * 7, 0), size), sent
 
     def _update(self, own: Tensor, frames: Tensor | None, events: tuple[object, ...], size: tuple[int, int]) -> Tensor:
         out = own.new_empty(len(own), self.taps.shape[2])
-        grid = _grid(len(own), self.known["BLOCK_NODES"])
-        kernels.update_kernel[grid](own, frames, self.taps, self._bias, out, *events, *size, **self.known)
+        update = _over(kernels.update_kernel, len(own), self.known["BLOCK_NODES"])
+        update(own, frames, self.taps, self._bias, out, *events, *size, **self.known)
         return out
 
 
@@ -182,5 +183,5 @@ def _embedding(embedding: Embedding) -> tuple[Tensor, Tensor]:
     return F.pad(weight, (0, 0, 0, kernels.MOST_INPUTS.value - len(weight))).contiguous(), embedding.linear.bias
 
 
-def _grid(count: int, block: int = BLOCK) -> tuple[int]:
-    return (-(-count // block),)
+def _over(kernel: Any, count: int, block: int = BLOCK) -> Callable[..., None]:
+    return on_grid(kernel, -(-count // block))
