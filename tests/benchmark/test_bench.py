@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from gpu import needs_gpu
 from scenes import as_if_trained, narrow, random_recording, relative_error
 from small_models import create_small
 
@@ -66,13 +67,15 @@ def test_peak_memory_counts_what_is_freed_again():
     assert 95 < found < 120
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_spconv_is_given_the_same_convolution():
+@needs_gpu
+@pytest.mark.parametrize("implicit", [False, True])
+def test_spconv_is_given_the_same_convolution(implicit):
     pytest.importorskip("spconv_triton")
     encoder = as_if_trained(acgr.ACGR()).cuda().frozen()
     window = encoder.window(random_recording(), 100_000)
     with torch.no_grad():
-        theirs, ours = (method(encoder)(window)()[0] for method in (methods.with_spconv, methods.one_convolution))
+        ways = methods.with_spconv(encoder, implicit), methods.one_convolution(encoder)
+        theirs, ours = (method(window)()[0] for method in ways)
     assert relative_error(theirs, ours) < 1e-2
 
 

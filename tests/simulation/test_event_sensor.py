@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from gpu import needs_gpu
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -92,7 +93,7 @@ def test_low_light_lowers_the_contrast():
     assert 0 < dim < 0.6 * bright
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_the_gpu_agrees_with_the_cpu():
     fields = {"mismatch": 0.1, "refractory_us": 100, "noise_rate": 50}
     cpu, gpu = (

@@ -138,14 +138,18 @@ def one_convolution(encoder: Any) -> Method:
     return prepare
 
 
-def with_spconv(encoder: Any) -> Method:
-    """The same by `spconv-triton`, which builds its index from the nodes' coordinates, already on the device."""
+def with_spconv(encoder: Any, implicit: bool) -> Method:
+    """The same by `spconv-triton`, which builds its index from the nodes' coordinates, already on the device.
+
+    With this many offsets, it takes its `implicit` matrix product only when asked.
+    """
     import spconv_triton.pytorch as spconv
 
     kernel = encoder.joint_layer[1].kernel(encoder.dtype)
     table = kernel.for_events
     side, _, inputs, outputs = table.shape
-    conv = spconv.SubMConv3d(inputs, outputs, (3, side, side), bias=False).to(table).eval()
+    conv = spconv.SubMConv3d(inputs, outputs, (3, side, side), bias=False, large_kernel_fast_algo=implicit)
+    conv.to(table).eval()
     by_slice = torch.stack([table * kernel.previous_gain[:, None], table, torch.zeros_like(table)])
     conv.weight.data = by_slice.permute(4, 0, 1, 2, 3).contiguous()
 

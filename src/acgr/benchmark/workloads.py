@@ -76,7 +76,8 @@ class Bench:
         frozen = encoder.frozen(self.dtype)
         ways = {"sparse": methods.one_convolution(frozen)}
         if encoder.device.type == "cuda" and find_spec("spconv_triton"):
-            ways["spconv-triton"] = methods.with_spconv(frozen)
+            ways["spconv-triton"] = methods.with_spconv(frozen, implicit=False)
+            ways["spconv-triton, implicit GEMM"] = methods.with_spconv(frozen, implicit=True)
         reference = methods.one_convolution(encoder.frozen(torch.float32))
         return Comparison("one convolution with its index", self._measure(Probe(encoder), ways, reference))
 
