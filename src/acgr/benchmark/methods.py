@@ -16,7 +16,7 @@ from acgr.export.dense_model import DenseEncoder, frame_inputs
 from acgr.graph import Graph, Window
 from acgr.models import ACGR, Model
 from acgr.models.front_ends.pooling import pool_nodes
-from acgr.ops import sparse_conv
+from acgr.ops import dense_conv, sparse_conv
 
 Method = Callable[[Window], Callable[[], Sequence[Tensor]]]
 CPU_EDGE_BYTES, ACCELERATOR_EDGE_BYTES = 1 << 22, 1 << 32
@@ -80,6 +80,26 @@ def compiled_dense(probe: Probe, with_building: bool) -> Method:
         return lambda: probe.finish(compiled(*(build(window) if with_building else built)), sensor)
 
     return prepare
+
+
+def with_compiled_convolution(encoder: ACGR) -> ACGR:
+    """The dense form for training. Only the nodes and slices vary in number: Inductor fails on unknown channels."""
+
+    def of_whole_windows(events: Tensor, *others: Any) -> Tensor:
+        return dense_conv(events, *others, events.shape[0])  # type: ignore[call-arg]
+
+    compiled = torch.compile(of_whole_windows, dynamic=False, fullgraph=True)
+
+    def convolve(events: Tensor, *others: Any) -> Tensor:
+        *sources, index, cells, _ = others
+        for tensor, axis in ((events, 0), (index, 1), (cells, 0)):
+            torch._dynamo.maybe_mark_dynamic(tensor, axis)
+        return compiled(events, *sources, index, cells)
+
+    encoder = in_form(encoder, "dense")
+    for conv in encoder.joint_layer:
+        conv.form = conv.form._replace(convolve=convolve)
+    return encoder
 
 
 def per_edge(encoder: Any) -> Method:

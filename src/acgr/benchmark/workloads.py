@@ -108,9 +108,7 @@ class Bench:
     def training(self, encoder: ACGR, batch_size: int) -> Comparison:
         learners = {form: in_form(encoder, form).train() for form in FORMS}
         if self.compiled:
-            learners["dense, compiled"] = in_form(encoder, "dense").train()
-            for conv in learners["dense, compiled"].joint_layer:
-                conv.form = conv.form._replace(convolve=torch.compile(conv.form.convolve, dynamic=True))
+            learners["dense, compiled"] = methods.with_compiled_convolution(encoder).train()
 
         def step(learner: ACGR, windows: Sequence[Window]) -> None:
             with torch.autocast(encoder.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):

@@ -35,5 +35,6 @@ def dense_conv(
     else:
         volume = frames[:, None, radius:-radius, radius:-radius].repeat(1, slices, 1, 1, 1)
     voxels = volume.view(-1, shape[-1]).index_add_(0, own, events[:count])
-    voxels.index_add_(0, following[followed], events[followed] * previous_gain)
+    # The last slice's nodes add zeros: leaving them out would wait for the device, and split a compiled graph.
+    voxels.index_add_(0, following * followed, (events * previous_gain).mul_(followed[:, None]))
     return plane_conv(voxels.view(-1, *shape[2:]), weight).flatten(0, 2).index_select(0, own)
