@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -25,13 +26,15 @@ def bench(tmp_path, *arguments):
     return {each["work"]: {row["method"]: row for row in each["methods"]} for each in results}
 
 
-def test_every_method_is_timed_and_agrees_with_the_reference(tmp_path, monkeypatch):
-    # Compiling takes minutes; what it would compile is checked here.
-    monkeypatch.setattr(torch, "compile", lambda function, **_: function)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_every_method_is_timed_and_agrees_with_the_reference(tmp_path, monkeypatch, device):
+    if device == "cpu":
+        # Compiling takes minutes; what it would compile is checked here.
+        monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     write_native(tmp_path / "r.h5", random_recording(0, 70, 50, 3000))
     save(as_if_trained(create_small("nano", narrow())), tmp_path / "w.safetensors")
     weights = ["--weights", tmp_path / "w.safetensors"]
-    results = bench(tmp_path, tmp_path / "r.h5", *weights, "--device", "cpu", "--compile", "--work", *WORK)
+    results = bench(tmp_path, tmp_path / "r.h5", *weights, "--device", device, "--compile", "--work", *WORK)
 
     assert [row["calls"] for row in results["nano"].values()] == [3 * 28, 3, 3, 3]
     assert list(results["layer 1 on a whole window"]) == ["sparse", "dense", "dense, compiled", "a matrix per edge"]
@@ -44,6 +47,21 @@ def test_every_method_is_timed_and_agrees_with_the_reference(tmp_path, monkeypat
     for work in ("encoder", "nano", "layer 1 on a whole window", "one convolution with its index"):
         assert all(row["error"] < 1e-4 for row in results[work].values())
     assert {"graph and layer 1, later slices", "back end"} < set(results["nano: the stream by stage"])
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_the_training_baseline_compiles_once_for_any_number_of_nodes_and_slices():
+    torch.compiler.reset()
+    counted = torch._dynamo.utils.counters["stats"]
+    counted.clear()
+    encoder = acgr.ACGR(narrow(), stages=[1])
+    compiled = methods.with_compiled_convolution(encoder)
+    for events, t in ((900, 100_000), (2000, 120_000)):
+        windows = [encoder.window(random_recording(seed, 21, 15, events), t) for seed in range(2)]
+        for each in (encoder, compiled):
+            each(windows)[0].square().sum().backward()
+        assert counted["unique_graphs"] == len(encoder.joint_layer)
+    assert relative_error(*(each.joint_layer[0].previous_gain.grad for each in (compiled, encoder))) < 1e-4
 
 
 @pytest.mark.parametrize("model", ["nano", "depth"])

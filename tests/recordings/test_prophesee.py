@@ -56,6 +56,15 @@ def test_a_repeated_time_high_word_keeps_the_time(tmp_path):
     assert acgr.open(tmp_path / "a.raw").events()["t"].tolist() == [4101, 4101, 8192]
 
 
+@pytest.mark.parametrize(
+    ("highs", "expected"), [((0xFFC, 0x020), (0xFFC, 0x1020)), ((0xFFF, 0, 0xFFF), (0xFFF, 0xFFF, 0x1000))]
+)
+def test_a_gap_or_a_small_step_back_across_the_wrap_of_evt3s_clock(tmp_path, highs, expected):
+    words = np.array([(0x8000 | high, 0x2001) for high in highs], "<u2")
+    (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% geometry 8x8\n% end\n" + words.tobytes())
+    assert acgr.open(tmp_path / "a.raw").events()["t"].tolist() == [high << 12 for high in expected]
+
+
 def test_vectors_that_run_on_never_wrap_into_the_sensor(tmp_path):
     words = np.array([0x8001, 0x3000, *[0x5000] * 8192, 0x5001], "<u2")
     (tmp_path / "a.raw").write_bytes(b"% evt 3.0\n% geometry 8x8\n% end\n" + words.tobytes())

@@ -99,17 +99,16 @@ def test_a_run_killed_after_its_last_checkpoint_still_gets_its_weights(streets, 
 
 @needs_gpu
 def test_a_run_resumes_on_a_gpu_and_its_weights_answer_alike_on_a_cpu(streets, tmp_path, monkeypatch):
-    def stop_in_the_second_phase(self, number):
-        if number == 7:
+    def stop_once(self, number):
+        steps.append(number)
+        if len(steps) == 8:
             raise OSError("stopped")
         step(self, number)
 
-    flags, step = [*TWELVE_STEPS, "--precision", "auto"], Optimiser.step
-    with monkeypatch.context() as patched:
-        patched.setattr(Optimiser, "step", stop_in_the_second_phase)
-        assert train(streets, tmp_path, *flags) == 1
-    assert train(streets, tmp_path, *flags, "--resume", "--device", "cuda") == 0
-    assert acgr.load(tmp_path).origin.startswith("12 of 12 steps")
+    flags, step, steps = [*TWELVE_STEPS, "--precision", "auto", "--device", "cuda"], Optimiser.step, []
+    monkeypatch.setattr(Optimiser, "step", stop_once)
+    assert [train(streets, tmp_path, *flags, *more) for more in ([], ["--resume"])] == [1, 0]
+    assert steps == [*range(8), *range(6, 12)]
     recording, best = acgr.open(min(streets.rglob("*.h5"))), []
     for device in ("cpu", "cuda"):
         model = acgr.load(tmp_path, device)

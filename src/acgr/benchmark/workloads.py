@@ -77,7 +77,9 @@ class Bench:
         ways = {"sparse": methods.one_convolution(frozen)}
         if encoder.device.type == "cuda" and find_spec("spconv_triton"):
             ways["spconv-triton"] = methods.with_spconv(frozen, implicit=False)
-            ways["spconv-triton, implicit GEMM"] = methods.with_spconv(frozen, implicit=True)
+            # It has that form for at most 128 offsets.
+            if encoder.config.radius <= 2:
+                ways["spconv-triton, implicit GEMM"] = methods.with_spconv(frozen, implicit=True)
         reference = methods.one_convolution(encoder.frozen(torch.float32))
         return Comparison("one convolution with its index", self._measure(Probe(encoder), ways, reference))
 
